@@ -1,0 +1,264 @@
+// The tile language. A tile program is a C++ function that calls these to describe one block's work:
+//
+//   namespace T = microtile::language;
+//   T::Kernel block({T::ceildiv(A.shape(0), bm), T::ceildiv(B.shape(0), bn)});
+//   auto a = T::alloc_shared({bm, bk}, A.dtype());
+//   auto b = T::alloc_shared({bn, bk}, B.dtype());
+//   auto acc = T::alloc_fragment({bm, bn}, DType::float32);
+//   T::clear(acc);
+//   for (auto k : T::Pipelined(T::ceildiv(A.shape(1), bk))) {
+//     T::copy(A.at({block[0] * bm, k * bk}), a);
+//     T::copy(B.at({block[1] * bn, k * bk}), b);
+//     T::gemm(a, b, acc, {.transpose_B = true});
+//   }
+//   T::copy(acc, C.at({block[0] * bm, block[1] * bn}));
+//
+// The function runs once for each signature; the body of each loop runs once, with a symbolic index.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "microtile/expr.hpp"
+#include "microtile/types.hpp"
+
+namespace microtile::ir {
+struct BufferNode;
+}
+
+namespace microtile::language {
+
+/// The line of the tile program that a message should name. `file` must outlive the kernel.
+struct Location {
+  const char* file;
+  int line;
+  static Location here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+    return {file, line};
+  }
+};
+
+class Element;
+struct Region;
+
+/// A kernel argument in global memory, or a tile. Reading past an argument's edge gives zero, and writes past
+/// it are dropped.
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(std::shared_ptr<const ir::BufferNode> node) : node_(std::move(node)) {}
+
+  /// False for an argument that was left out.
+  explicit operator bool() const { return node_ != nullptr; }
+  bool operator==(const Buffer& other) const { return node_ == other.node_; }
+  const ir::BufferNode* get() const { return node_.get(); }
+  const ir::BufferNode* operator->() const { return node_.get(); }
+
+  Type dtype() const;
+  int rank() const;
+  /// A negative axis counts from the end.
+  Expr shape(int axis) const;
+
+  /// The parts of a scaled buffer: its elements, in its own shape, and one scale for each block.
+  Buffer data() const;
+  Buffer scales() const;
+  /// The tensor factor of a row of an argument, or one if it has none.
+  Expr global_scale(std::vector<Expr> row) const;
+
+  template <class... Indices>
+  Element operator()(const Indices&... indices) const;
+  /// The region that starts at `origin` and takes its size from the other side of a copy.
+  Region at(std::vector<Expr> origin) const;
+  /// `shape` spans the last axes.
+  Region slice(std::vector<Expr> origin, std::vector<int> shape) const;
+
+ private:
+  std::shared_ptr<const ir::BufferNode> node_;
+};
+
+/// A box within a buffer. `origin` has an index for every axis; `shape` spans the last ones.
+struct Region {
+  /// A whole tile.
+  Region(const Buffer& tile);
+  Region(Buffer buffer, std::vector<Expr> origin, std::vector<int> shape)
+      : buffer(std::move(buffer)), origin(std::move(origin)), shape(std::move(shape)) {}
+
+  Buffer buffer;
+  std::vector<Expr> origin;
+  std::vector<int> shape;
+};
+
+/// One element of a buffer: a value to read, or inside Parallel a place to write.
+class Element : public Expr {
+ public:
+  Element(const Buffer& buffer, std::vector<Expr> indices);
+  Element(const Element&) = default;
+  ~Element() = default;
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator): these record a store.
+  void operator=(const Expr& value) const;
+  void operator=(const Element& value) const { *this = static_cast<const Expr&>(value); }
+  // NOLINTEND(misc-unconventional-assign-operator)
+  void operator+=(const Expr& value) const { *this = *this + value; }
+  void operator*=(const Expr& value) const { *this = *this * value; }
+};
+
+template <class... Indices>
+Element Buffer::operator()(const Indices&... indices) const {
+  return Element(*this, {Expr(indices)...});
+}
+
+/// Inside Parallel, updates an int32, uint32 or (for the sum) float32 element that other blocks update too.
+void atomic_add(const Element& element, const Expr& value);
+void atomic_max(const Element& element, const Expr& value);
+
+/// Collects the statements that are traced while it lives.
+class Scope {
+ public:
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ protected:
+  Scope() = default;
+  ~Scope();
+};
+
+struct KernelOptions {
+  /// A hint: how many threads compute.
+  int threads = 0;
+  /// Runs each block of the grid this many times, up to 8. See `Kernel::split` and `sum_splits`.
+  int splits = 1;
+};
+
+/// Declares the grid. What is traced after it is the work of one block; blocks run in any order.
+class Kernel {
+ public:
+  explicit Kernel(std::vector<Expr> grid, KernelOptions options = {}, Location where = Location::here());
+  Expr operator[](int axis) const { return indices_.at(axis); }
+  /// Which of its block's `splits` runs this is.
+  Expr split() const { return split_; }
+
+ private:
+  std::vector<Expr> indices_;
+  Expr split_;
+};
+
+/// How many blocks the device runs side by side: its multiprocessors or its threads.
+Expr num_cores();
+
+class Loop : public Scope {
+ public:
+  const Expr* begin() const { return index_.data(); }
+  const Expr* end() const { return index_.data() + 1; }
+
+ protected:
+  Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<int> stages, Location where);
+
+ private:
+  std::array<Expr, 1> index_;
+};
+
+/// `for (auto i : Serial(start, stop, step))`. The step is positive.
+struct Serial : Loop {
+  explicit Serial(const Expr& stop, Location where = Location::here()) : Serial(0, stop, 1, where) {}
+  Serial(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
+      : Loop(start, stop, step, std::nullopt, where) {}
+};
+
+struct PipelineOptions {
+  /// Zero takes as many as fit.
+  int num_stages = 0;
+};
+
+/// Gives Serial's result, while copies into shared tiles may run `num_stages` iterations ahead.
+struct Pipelined : Loop {
+  explicit Pipelined(const Expr& stop, PipelineOptions options = {}, Location where = Location::here())
+      : Pipelined(0, stop, options, where) {}
+  Pipelined(const Expr& start, const Expr& stop, PipelineOptions options = {},
+            Location where = Location::here())
+      : Loop(start, stop, 1, options.num_stages, where) {}
+};
+
+/// Each store inside is made for every point of the box before the next store begins.
+class ParallelScope : public Scope {
+ protected:
+  ParallelScope(const std::vector<int>& shape, Expr* indices, Location where);
+};
+
+/// Elementwise work: `for (auto [i, j] : Parallel({m, n})) dst(i, j) = ...;`.
+template <std::size_t Rank>
+class Parallel : std::array<std::array<Expr, Rank>, 1>, ParallelScope {
+  using Indices = std::array<std::array<Expr, Rank>, 1>;
+
+ public:
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the rank is deduced from a braced list.
+  explicit Parallel(const int (&shape)[Rank], Location where = Location::here())
+      : ParallelScope({shape, shape + Rank}, Indices::front().data(), where) {}
+  using Indices::begin;
+  using Indices::end;
+};
+
+/// `if (If scope{condition}) { ... }`. The condition is the same for the whole block.
+struct If : Scope {
+  explicit If(const Expr& condition, Location where = Location::here());
+  explicit operator bool() const { return true; }
+};
+
+/// Computes a block-wide value once, here. It may read arguments that the kernel does not write.
+Expr let(std::string name, const Expr& value, Location where = Location::here());
+
+/// A tile in the memory that a block shares. A scaled tile carries its scales. Its contents start undefined.
+Buffer alloc_shared(const std::vector<int>& shape, Type dtype, std::string name = "tile",
+                    Location where = Location::here());
+/// A tile of plain numbers in registers.
+Buffer alloc_fragment(const std::vector<int>& shape, DType dtype, std::string name = "fragment",
+                      Location where = Location::here());
+
+/// Copies between regions of one scaled type, or of any plain types, which it casts.
+void copy(const Region& src, const Region& dst, Location where = Location::here());
+
+// Between plain and scaled regions. Both apply the tensor factor of a scaled side that is an argument.
+void quantize(const Region& src, const Region& dst, ScaleRule rule = ScaleRule::floor,
+              Location where = Location::here());
+void dequantize(const Region& src, const Region& dst, Location where = Location::here());
+
+struct GemmOptions {
+  bool transpose_A = false;
+  bool transpose_B = false;
+  bool clear_accum = false;
+  Precision precision = Precision::high;
+};
+
+/// acc += a * b, for shared tiles of any real or scaled type and a float32 fragment. Blocks run along K.
+/// Tensor factors are left to the program.
+void gemm(const Region& a, const Region& b, const Buffer& acc, GemmOptions options = {},
+          Location where = Location::here());
+
+void fill(const Region& dst, const Expr& value, Location where = Location::here());
+void clear(const Region& dst, Location where = Location::here());
+
+struct ReduceOptions {
+  int dim = -1;
+  /// False combines the result with what `dst` holds.
+  bool clear = true;
+};
+
+// Between fragments of one type: float32, int32 or uint32. `dst` lacks the axis, or is shorter along it by a
+// whole factor: then each of its elements takes one run of `src`.
+void reduce_sum(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+                Location where = Location::here());
+void reduce_max(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+                Location where = Location::here());
+void reduce_min(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+                Location where = Location::here());
+void reduce_absmax(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+                   Location where = Location::here());
+
+/// Adds a float32 fragment over the splits of a block, in their order, and returns whether this split is the
+/// one that holds the total. Every split must reach it, once: it may not stand in a loop or under a
+/// condition.
+Expr sum_splits(const Buffer& fragment, Location where = Location::here());
+
+}  // namespace microtile::language

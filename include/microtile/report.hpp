@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "microtile/types.hpp"
+
+namespace microtile {
+
+/// What the compiler made of one tile program.
+struct KernelReport {
+  std::string name;
+  /// The compile-time constants it was traced with, such as its tile sizes.
+  std::string constants;
+  /// One line for each way that data is moved or multiplied, naming the instruction or micro-kernel.
+  std::vector<std::string> instructions;
+  /// Why the kernel misses a faster path.
+  std::vector<std::string> notes;
+  // Zero on the CPU.
+  int threads = 0;
+  int shared_bytes = 0;
+  int stages = 0;
+};
+
+/// What an operation would run.
+struct Explanation {
+  Target target = Target::cpu;
+  std::vector<KernelReport> kernels;
+  /// Why this plan was chosen over a faster one.
+  std::vector<std::string> notes;
+  /// Memory used beyond the operands and the output.
+  std::int64_t scratch_bytes = 0;
+};
+
+std::string to_string(const KernelReport& report);
+std::string to_string(const Explanation& explanation);
+
+}  // namespace microtile

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "format/scale_layout.hpp"
+#include "ir/expr.hpp"
+
+namespace microtile::ir {
+
+enum class Space : std::uint8_t { global, shared, fragment };
+
+constexpr int kMaxRank = 4;
+
+/// What a kernel may assume of one array in global memory.
+///
+/// Strides count units: elements, or bytes for a type under 8 bits, whose last axis is packed from the low
+/// bit up.
+struct ArraySignature {
+  DType dtype = DType::uint8;
+  int rank = 0;
+  /// The axis known to have stride one, or -1. It is never a tiled axis.
+  int unit_axis = -1;
+  /// A power of two up to 16 that divides, in bytes, the address, the length of the unit axis and every other
+  /// stride. It may be less than an element.
+  int alignment = 1;
+  /// Every axis longer than one has a positive stride.
+  bool ascending = true;
+  /// The last axis ends on a byte boundary.
+  bool whole_bytes = true;
+  /// Some axis has 2^28 indices or more, so sizes are int64.
+  bool huge = false;
+  /// Tiles the last two axes.
+  ScaleLayout layout = ScaleLayout::row_major;
+
+  bool operator==(const ArraySignature&) const = default;
+};
+
+/// One array at launch. `shape` counts elements; along a tiled axis `strides` is the distance between tiles.
+struct ArrayRef {
+  void* data = nullptr;
+  std::array<std::int64_t, kMaxRank> shape{};
+  std::array<std::int64_t, kMaxRank> strides{};
+};
+
+struct BufferNode {
+  std::string name;
+  Type type = DType::uint8;
+  Space space = Space::shared;
+  /// Constants for a tile, variables for an array.
+  std::vector<Expr> shape;
+
+  // A scaled buffer has no memory but that of its parts. Only an argument can have a factor: float32, one for
+  // each row.
+  Buffer data;
+  Buffer scales;
+  Buffer factor;
+
+  // A plain array in global memory. Strides are int64 variables, but for the constant on the unit axis.
+  ArraySignature signature;
+  std::vector<Expr> strides;
+  std::vector<AxisTiling> tiling;
+};
+
+Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape);
+Buffer make_array(std::string name, const ArraySignature& signature);
+/// `factor` may be absent.
+Buffer make_scaled_array(std::string name, const Format& format, Buffer data, Buffer scales, Buffer factor);
+
+std::vector<int> tile_shape(const Buffer& tile);
+/// The plain buffers that hold a buffer's contents: itself, or its data and scales.
+std::vector<Buffer> parts(const Buffer& buffer);
+
+// The parts of a scaled region, which starts at a block boundary and spans whole blocks.
+Region data_region(const Region& scaled);
+Region scales_region(const Region& scaled);
+
+/// The indices into `region.buffer` of the point `offsets` within the region.
+std::vector<Expr> indices_at(const Region& region, const std::vector<Expr>& offsets);
+bool is_whole_tile(const Region& region);
+
+}  // namespace microtile::ir

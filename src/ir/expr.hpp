@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "microtile/language.hpp"
+
+namespace microtile::ir {
+
+using language::Buffer;
+using language::Expr;
+using language::Location;
+using language::Region;
+
+enum class Op : std::uint8_t {
+  constant,
+  variable,
+  load,  // args: the indices
+  cast,  // between any two of bool, the integers and float32, or between float32 and a narrower real
+  reinterpret,
+  select,
+  // Arithmetic takes operands of one type: int32, uint32, int64 or float32. Integers wrap.
+  add,
+  sub,
+  mul,
+  div,
+  mod,
+  min,
+  max,
+  shift_left,
+  shift_right,
+  bit_and,
+  bit_or,
+  bit_xor,
+  equal,
+  not_equal,
+  less,
+  less_equal,
+  logical_and,
+  logical_or,
+  logical_not,
+  negate,
+  abs,
+  exp,
+  erf,
+  rsqrt,
+};
+
+/// Nodes are shared, and a variable is its node: names are only for printing.
+struct ExprNode {
+  Op op;
+  DType dtype;
+  std::vector<Expr> args;
+  /// An integer or bool constant. For a variable, a number known to divide it.
+  std::int64_t integer = 0;
+  /// A float32 constant.
+  float real = 0;
+  std::string name;
+  Buffer buffer;
+};
+
+Expr constant(DType dtype, std::int64_t value);
+Expr variable(std::string name, DType dtype = DType::int32, std::int64_t multiple_of = 1);
+Expr load(const Buffer& buffer, std::vector<Expr> indices);
+
+std::optional<std::int64_t> as_constant(const Expr& expr);
+bool is_constant(const Expr& expr, std::int64_t value);
+bool same(const Expr& a, const Expr& b);
+
+/// A number that divides every value of an integer expression; zero if it is always zero.
+std::int64_t known_divisor(const Expr& expr);
+
+/// Calls `visitor` once on each distinct node, operands first.
+void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor);
+bool uses(const Expr& expr, const Expr& variable);
+
+using Substitution = std::unordered_map<const ExprNode*, Expr>;
+/// Replaces nodes, and folds what becomes constant.
+Expr substitute(const Expr& expr, Substitution replacements);
+
+using Bindings = std::unordered_map<const ExprNode*, std::int64_t>;
+/// The value of an integer or bool expression with no loads, all of whose variables are bound.
+std::int64_t evaluate(const Expr& expr, const Bindings& bindings);
+
+}  // namespace microtile::ir

@@ -1,0 +1,218 @@
+// The statements of a tile program. Passes take a Kernel and return one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "ir/buffer.hpp"
+#include "ir/layout.hpp"
+
+namespace microtile::ir {
+
+struct Stmt;
+struct MmaInstruction;
+using Block = std::vector<Stmt>;
+
+/// Both regions have one shape. Plain to scaled quantizes by `rule`, scaled to plain dequantizes, and both
+/// use the factor of a scaled buffer that has one. A block whose scale is NaN gets zero codes.
+struct Copy {
+  Region src;
+  Region dst;
+  ScaleRule rule = ScaleRule::floor;
+};
+
+enum class Update : std::uint8_t { assign, atomic_add, atomic_max };
+
+/// For every point `axes` of the box `shape`: dst[indices] = value. The value has the type of `dst`, a plain
+/// buffer, and reads it only at `indices`.
+struct Map {
+  std::vector<Expr> axes;
+  std::vector<int> shape;
+  Buffer dst;
+  std::vector<Expr> indices;
+  Expr value;
+  Update update = Update::assign;
+  /// Which thread takes which point, once inferred. A map that touches no fragment needs none.
+  std::optional<RegisterLayout> layout;
+};
+
+enum class ReduceOp : std::uint8_t { sum, max, min, absmax };
+
+/// Each element of `dst` takes `run` consecutive elements of `src` along `axis`; `dst` may lack that axis if
+/// one run spans it. The extremes are NaN if any element is.
+struct Reduce {
+  Buffer src;
+  Buffer dst;
+  ReduceOp op;
+  int axis;
+  int run;
+  bool clear;
+};
+
+/// acc[m, n] += a[m, k] * b[n, k].
+struct Mma {
+  Region a;
+  Region b;
+  Buffer acc;
+  bool clear = false;
+  Precision precision = Precision::high;
+  /// Once selected. The operation is then asynchronous, and `swapped` gives `b` to the instruction's first
+  /// side.
+  const MmaInstruction* instruction = nullptr;
+  bool swapped = false;
+};
+
+/// The last split receives the sum over all splits, added in their order.
+struct SumSplits {
+  Buffer fragment;
+};
+
+struct Let {
+  Expr variable;
+  Expr value;
+};
+
+struct For {
+  Expr variable;
+  Expr start;
+  Expr stop;
+  Expr step;
+  /// Present if the loop is pipelined; zero leaves the count to the target.
+  std::optional<int> stages;
+  Block body;
+  /// The index in Kernel::rings of the ring that each iteration advances.
+  std::optional<int> ring;
+};
+
+struct If {
+  Expr condition;
+  Block body;
+};
+
+// The rest appears only in lowered kernels.
+
+/// Who executes a statement: the thread that drives the copy engine, the threads that fill shared tiles which
+/// it cannot, or the threads that hold the fragments.
+enum class Role : std::uint8_t { load, stage, compute };
+
+struct RoleBody {
+  Role role;
+  Block body;
+};
+
+/// A writer acquires an empty slot of a channel and commits it; a reader waits for a full one and releases
+/// it.
+struct Signal {
+  enum class Kind : std::uint8_t { acquire, commit, wait, release, release_previous };
+  Kind kind;
+  int channel;
+  /// Executed only if this holds, when defined.
+  Expr condition;
+};
+
+/// Waits until at most `pending` of the latest Mma statements are unfinished.
+struct MmaWait {
+  int pending;
+  std::vector<Buffer> accumulators;
+};
+
+/// Orders the shared-memory accesses of the computing threads.
+struct Barrier {};
+
+struct Stmt {
+  std::variant<Copy, Map, Reduce, Mma, SumSplits, Let, For, If, RoleBody, Signal, MmaWait, Barrier> node;
+  Location where;
+
+  template <class Node>
+  const Node* as() const {
+    return std::get_if<Node>(&node);
+  }
+  template <class Node>
+  Node* as() {
+    return std::get_if<Node>(&node);
+  }
+};
+
+/// Shared tiles that pass from role to role together.
+struct Channel {
+  int ring;
+  std::vector<Buffer> tiles;
+  std::vector<Role> writers;
+  std::vector<Role> readers;
+};
+
+/// The slots that the channels of one pipelined loop cycle through.
+struct Ring {
+  int stages;
+};
+
+struct Kernel {
+  std::string name;
+  Location where{};
+  /// As the program sees them; absent ones are null.
+  std::vector<Buffer> arguments;
+  /// The plain arrays behind the arguments (for a scaled one: data, scales, factor), in the order of the
+  /// ArrayRefs that a launch supplies.
+  std::vector<Buffer> arrays;
+  Expr num_cores;
+  std::vector<Expr> grid;
+  std::vector<Expr> block_indices;
+  int splits = 1;
+  Expr split_index;
+  /// How many threads compute: a hint, or zero, until lowering settles it.
+  int threads = 0;
+  Block body;
+
+  // Filled in by lowering.
+  std::unordered_map<const BufferNode*, RegisterLayout> register_layouts;
+  std::unordered_map<const BufferNode*, SharedLayout> shared_layouts;
+  std::vector<Ring> rings;
+  std::vector<Channel> channels;
+  std::vector<std::string> notes;
+};
+
+/// The statements nested directly in a loop, condition or role; null for any other statement.
+const Block* body_of(const Stmt& stmt);
+Block* body_of(Stmt& stmt);
+
+/// Visits every statement, each before those nested in it.
+void walk(const Block& block, const std::function<void(const Stmt&)>& visitor);
+/// Replaces every statement by what `rewriter` returns for it, nested ones first.
+Block rewrite(Block block, const std::function<Block(Stmt)>& rewriter);
+
+/// The plain buffers that a statement and those nested in it touch, without repeats.
+struct Accesses {
+  std::vector<Buffer> reads;
+  std::vector<Buffer> writes;
+  bool touches(const Buffer& buffer) const;
+};
+Accesses accesses(const Stmt& stmt);
+Accesses accesses(const Block& block);
+
+/// The plain tiles that a kernel uses, in the order of first use.
+std::vector<Buffer> tiles_of(const Kernel& kernel);
+
+/// Binds the sizes and strides of the kernel's arrays, and its core count.
+Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores);
+
+template <class Range, class Value>
+bool contains(const Range& range, const Value& value) {
+  return std::find(range.begin(), range.end(), value) != range.end();
+}
+
+/// Combines lambdas into a visitor for std::visit.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace microtile::ir
