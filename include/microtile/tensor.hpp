@@ -61,6 +61,8 @@ class Tensor {
   Tensor view(Shape shape, Shape strides = {}, std::int64_t offset = 0) const;
   /// Swaps the last two axes.
   Tensor T() const;
+  /// Takes `start`, `start + step` and so on, short of `stop`. Bounds neither wrap nor clamp: with a negative
+  /// step, a `stop` of -1 reaches index 0.
   Tensor slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
   /// This tensor if it is on `device`, else a contiguous copy there.
   Tensor to(Device device, const Context& context = {}) const;
@@ -106,9 +108,10 @@ class ScaledTensor {
   ScaledTensor to(Device device, const Context& context = {}) const;
   /// Swaps the last two axes; the blocks move with theirs.
   ScaledTensor T() const;
-  /// A view. A cut inside a block is refused.
+  /// A view, with the bounds of `Tensor::slice`. A cut inside a block is refused, and so is one that does not
+  /// leave a flat layout one run of whole tiles.
   ScaledTensor slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
-  /// A view without the first axis.
+  /// A view without the first axis. A negative index counts from the end.
   ScaledTensor operator[](std::int64_t index) const;
 
  private:
