@@ -6,7 +6,7 @@
 //   auto b = T::alloc_shared({bn, bk}, B.dtype());
 //   auto acc = T::alloc_fragment({bm, bn}, DType::float32);
 //   T::clear(acc);
-//   for (auto k : T::Pipelined(T::ceildiv(A.shape(1), bk))) {
+//   for (const T::Expr& k : T::Pipelined(T::ceildiv(A.shape(1), bk))) {
 //     T::copy(A.at({block[0] * bm, k * bk}), a);
 //     T::copy(B.at({block[1] * bn, k * bk}), b);
 //     T::gemm(a, b, acc, {.transpose_B = true});
@@ -123,6 +123,7 @@ class Scope {
  protected:
   Scope() = default;
   ~Scope();
+  bool opened_ = false;
 };
 
 struct KernelOptions {
@@ -160,7 +161,7 @@ class Loop : public Scope {
   std::array<Expr, 1> index_;
 };
 
-/// `for (auto i : Serial(start, stop, step))`. The step is positive.
+/// `for (const Expr& i : Serial(start, stop, step))`. The step is positive.
 struct Serial : Loop {
   explicit Serial(const Expr& stop, Location where = Location::here()) : Serial(0, stop, 1, where) {}
   Serial(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
@@ -181,23 +182,31 @@ struct Pipelined : Loop {
       : Loop(start, stop, 1, options.num_stages, where) {}
 };
 
-/// Each store inside is made for every point of the box before the next store begins.
+/// Parallel, for a rank that is known only when the program is traced.
 class ParallelScope : public Scope {
- protected:
-  ParallelScope(const std::vector<int>& shape, Expr* indices, Location where);
+ public:
+  explicit ParallelScope(const std::vector<int>& shape, Location where = Location::here());
+  const std::vector<Expr>& axes() const { return axes_; }
+
+ private:
+  std::vector<Expr> axes_;
 };
 
-/// Elementwise work: `for (auto [i, j] : Parallel({m, n})) dst(i, j) = ...;`.
+/// Elementwise work: `for (auto [i, j] : Parallel({m, n})) dst(i, j) = ...;`. Each store inside is made for
+/// every point of the box before the next store begins.
 template <std::size_t Rank>
-class Parallel : std::array<std::array<Expr, Rank>, 1>, ParallelScope {
-  using Indices = std::array<std::array<Expr, Rank>, 1>;
-
+class Parallel : ParallelScope {
  public:
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the rank is deduced from a braced list.
   explicit Parallel(const int (&shape)[Rank], Location where = Location::here())
-      : ParallelScope({shape, shape + Rank}, Indices::front().data(), where) {}
-  using Indices::begin;
-  using Indices::end;
+      : ParallelScope({shape, shape + Rank}, where) {
+    for (std::size_t axis = 0; axis < Rank; ++axis) point_[axis] = axes()[axis];
+  }
+  const std::array<Expr, Rank>* begin() const { return &point_; }
+  const std::array<Expr, Rank>* end() const { return &point_ + 1; }
+
+ private:
+  std::array<Expr, Rank> point_;
 };
 
 /// `if (If scope{condition}) { ... }`. The condition is the same for the whole block.

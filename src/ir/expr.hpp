@@ -67,6 +67,13 @@ Expr constant(DType dtype, std::int64_t value);
 Expr variable(std::string name, DType dtype = DType::int32, std::int64_t multiple_of = 1);
 Expr load(const Buffer& buffer, std::vector<Expr> indices);
 
+/// The same operation on other operands, folded.
+Expr with_args(const Expr& expr, std::vector<Expr> args);
+/// A binary integer operation, before it wraps to its type. Division by zero gives zero.
+std::int64_t apply(Op op, std::int64_t a, std::int64_t b);
+/// Truncates to an integer or bool type.
+std::int64_t wrap(DType dtype, std::int64_t value);
+
 std::optional<std::int64_t> as_constant(const Expr& expr);
 bool is_constant(const Expr& expr, std::int64_t value);
 bool same(const Expr& a, const Expr& b);

@@ -182,6 +182,10 @@ struct Kernel {
 const Block* body_of(const Stmt& stmt);
 Block* body_of(Stmt& stmt);
 
+/// The expressions that a statement itself evaluates, those of nested statements aside.
+std::vector<Expr> expressions_of(const Stmt& stmt);
+
+void append(Block& block, Block more);
 /// Visits every statement, each before those nested in it.
 void walk(const Block& block, const std::function<void(const Stmt&)>& visitor);
 /// Replaces every statement by what `rewriter` returns for it, nested ones first.

@@ -13,4 +13,7 @@ namespace microtile::ir {
 Kernel trace(std::string name, std::vector<Buffer> arguments,
              const std::function<void(std::span<const Buffer>)>& body);
 
+/// Returns the statements that `body` writes in the tile language, so that passes can use it too.
+Block build(const std::function<void()>& body);
+
 }  // namespace microtile::ir

@@ -1,0 +1,251 @@
+// Building expressions: type promotion and constant folding.
+#include "ir/expr.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/buffer.hpp"
+#include "ir/printer.hpp"
+#include "microtile/error.hpp"
+
+namespace microtile::ir {
+namespace {
+
+Expr make(ExprNode node) { return Expr(std::make_shared<const ExprNode>(std::move(node))); }
+
+DType promote(DType a, DType b) {
+  if (is_real(a) || is_real(b)) return DType::float32;
+  for (const DType wide : {DType::int64, DType::uint32}) {
+    if (a == wide || b == wide) return wide;
+  }
+  return DType::int32;
+}
+
+bool is_comparison(Op op) {
+  return op == Op::equal || op == Op::not_equal || op == Op::less || op == Op::less_equal;
+}
+
+bool takes_reals(Op op) {
+  return is_comparison(op) || op == Op::add || op == Op::sub || op == Op::mul || op == Op::div ||
+         op == Op::min || op == Op::max;
+}
+
+bool is_one(const Expr& a) { return is_constant(a, 1) || (a->op == Op::constant && a->real == 1); }
+
+/// A simpler expression with the same value, if there is one.
+Expr simplify(Op op, const Expr& a, const Expr& b) {
+  const auto right = as_constant(b);
+  const auto inner = a->args.size() == 2 ? as_constant(a->args[1]) : std::nullopt;
+  switch (op) {
+    case Op::add:
+      if (right == 0) return a;
+      if (is_constant(a, 0)) return b;
+      if (right && inner && a->op == Op::add) return a->args[0] + (a->args[1] + b);
+      break;
+    case Op::mul:
+      if (is_one(b) || is_constant(a, 0)) return a;
+      if (is_one(a) || right == 0) return b;
+      if (right && inner && a->op == Op::mul) return a->args[0] * (a->args[1] * b);
+      break;
+    case Op::div:
+      if (is_one(b)) return a;
+      if (right > 0 && inner && a->op == Op::mul && *inner % *right == 0)
+        return a->args[0] * (a->args[1] / b);
+      break;
+    case Op::mod:
+      if (right > 0 && known_divisor(a) % *right == 0) return constant(a.dtype(), 0);
+      break;
+    case Op::sub:
+    case Op::shift_left:
+    case Op::shift_right:
+    case Op::bit_or:
+    case Op::bit_xor:
+      if (right == 0) return a;
+      break;
+    default: break;
+  }
+  return {};
+}
+
+Expr binary(Op op, const Expr& left, const Expr& right) {
+  const DType dtype = promote(left.dtype(), right.dtype());
+  if (dtype == DType::float32 && !takes_reals(op)) {
+    throw CompileError(fmt::format("operator {} takes integers, got {} and {}", spelling(op),
+                                   name(left.dtype()), name(right.dtype())));
+  }
+  const Expr a = cast(dtype, left);
+  const Expr b = cast(dtype, right);
+  if ((op == Op::div || op == Op::mod) && is_constant(b, 0)) throw CompileError("integer division by zero");
+  const DType result = is_comparison(op) ? DType::boolean : dtype;
+  if (as_constant(a) && as_constant(b)) return constant(result, apply(op, a->integer, b->integer));
+  if (Expr simpler = simplify(op, a, b); simpler.defined()) return simpler;
+  return make({op, result, {a, b}});
+}
+
+Expr logical(Op op, const Expr& left, const Expr& right) {
+  const Expr a = cast(DType::boolean, left);
+  const Expr b = cast(DType::boolean, right);
+  const int neutral = op == Op::logical_and ? 1 : 0;
+  if (as_constant(a)) return is_constant(a, neutral) ? b : a;
+  if (as_constant(b)) return is_constant(b, neutral) ? a : b;
+  return make({op, DType::boolean, {a, b}});
+}
+
+Expr unary(Op op, DType dtype, const Expr& a) { return make({op, dtype, {cast(dtype, a)}}); }
+
+}  // namespace
+
+std::int64_t wrap(DType dtype, std::int64_t value) {
+  if (dtype == DType::boolean) return value != 0;
+  const int unused = 64 - info(dtype).bits;
+  const std::uint64_t top = static_cast<std::uint64_t>(value) << unused;
+  if (info(dtype).encoding == Encoding::signed_integer) return static_cast<std::int64_t>(top) >> unused;
+  return static_cast<std::int64_t>(top >> unused);
+}
+
+std::int64_t apply(Op op, std::int64_t a, std::int64_t b) {
+  const auto left = static_cast<std::uint64_t>(a);
+  const auto right = static_cast<std::uint64_t>(b);
+  switch (op) {
+    case Op::add: return static_cast<std::int64_t>(left + right);
+    case Op::sub: return static_cast<std::int64_t>(left - right);
+    case Op::mul: return static_cast<std::int64_t>(left * right);
+    case Op::div: return b == 0 ? 0 : a / b;
+    case Op::mod: return b == 0 ? 0 : a % b;
+    case Op::min: return std::min(a, b);
+    case Op::max: return std::max(a, b);
+    case Op::shift_left: return static_cast<std::int64_t>(left << (right % 64));
+    case Op::shift_right: return a >> (right % 64);
+    case Op::bit_and:
+    case Op::logical_and: return a & b;
+    case Op::bit_or:
+    case Op::logical_or: return a | b;
+    case Op::bit_xor: return a ^ b;
+    case Op::equal: return a == b;
+    case Op::not_equal: return a != b;
+    case Op::less: return a < b;
+    case Op::less_equal: return a <= b;
+    default: throw std::logic_error("not a binary operator");
+  }
+}
+
+Expr constant(DType dtype, std::int64_t value) {
+  return make({.op = Op::constant, .dtype = dtype, .integer = wrap(dtype, value)});
+}
+
+Expr variable(std::string name, DType dtype, std::int64_t multiple_of) {
+  return make({.op = Op::variable, .dtype = dtype, .integer = multiple_of, .name = std::move(name)});
+}
+
+Expr load(const Buffer& buffer, std::vector<Expr> indices) {
+  return make({.op = Op::load, .dtype = buffer->type.dtype(), .args = std::move(indices), .buffer = buffer});
+}
+
+Expr with_args(const Expr& expr, std::vector<Expr> args) {
+  switch (expr->op) {
+    case Op::constant:
+    case Op::variable: return expr;
+    case Op::load: return load(expr->buffer, std::move(args));
+    case Op::cast: return cast(expr.dtype(), args[0]);
+    case Op::reinterpret: return reinterpret(expr.dtype(), args[0]);
+    case Op::select: return if_then_else(args[0], args[1], args[2]);
+    case Op::logical_and:
+    case Op::logical_or: return logical(expr->op, args[0], args[1]);
+    case Op::logical_not: return !args[0];
+    default:
+      return args.size() == 1 ? unary(expr->op, expr.dtype(), args[0]) : binary(expr->op, args[0], args[1]);
+  }
+}
+
+}  // namespace microtile::ir
+
+namespace microtile::language {
+
+using ir::Op;
+
+Expr::Expr(int value) : Expr(ir::constant(DType::int32, value)) {}
+Expr::Expr(std::uint32_t value) : Expr(ir::constant(DType::uint32, value)) {}
+Expr::Expr(std::int64_t value) : Expr(ir::constant(DType::int64, value)) {}
+Expr::Expr(float value) : Expr(ir::make({.op = Op::constant, .dtype = DType::float32, .real = value})) {}
+
+DType Expr::dtype() const {
+  if (!defined()) throw CompileError("an expression is used before it has a value");
+  return node_->dtype;
+}
+
+Expr operator+(const Expr& a, const Expr& b) { return ir::binary(Op::add, a, b); }
+Expr operator-(const Expr& a, const Expr& b) { return ir::binary(Op::sub, a, b); }
+Expr operator*(const Expr& a, const Expr& b) { return ir::binary(Op::mul, a, b); }
+Expr operator/(const Expr& a, const Expr& b) { return ir::binary(Op::div, a, b); }
+Expr operator%(const Expr& a, const Expr& b) { return ir::binary(Op::mod, a, b); }
+Expr operator<<(const Expr& a, const Expr& b) { return ir::binary(Op::shift_left, a, b); }
+Expr operator>>(const Expr& a, const Expr& b) { return ir::binary(Op::shift_right, a, b); }
+Expr operator&(const Expr& a, const Expr& b) { return ir::binary(Op::bit_and, a, b); }
+Expr operator|(const Expr& a, const Expr& b) { return ir::binary(Op::bit_or, a, b); }
+Expr operator^(const Expr& a, const Expr& b) { return ir::binary(Op::bit_xor, a, b); }
+Expr operator==(const Expr& a, const Expr& b) { return ir::binary(Op::equal, a, b); }
+Expr operator!=(const Expr& a, const Expr& b) { return ir::binary(Op::not_equal, a, b); }
+Expr operator<(const Expr& a, const Expr& b) { return ir::binary(Op::less, a, b); }
+Expr operator<=(const Expr& a, const Expr& b) { return ir::binary(Op::less_equal, a, b); }
+Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
+Expr operator&&(const Expr& a, const Expr& b) { return ir::logical(Op::logical_and, a, b); }
+Expr operator||(const Expr& a, const Expr& b) { return ir::logical(Op::logical_or, a, b); }
+
+Expr operator!(const Expr& a) {
+  if (const auto value = ir::as_constant(a)) return ir::constant(DType::boolean, *value == 0);
+  return ir::unary(Op::logical_not, DType::boolean, a);
+}
+
+Expr operator-(const Expr& a) {
+  return is_real(a.dtype()) ? ir::unary(Op::negate, DType::float32, a) : 0 - a;
+}
+
+Expr min(const Expr& a, const Expr& b) { return ir::binary(Op::min, a, b); }
+Expr max(const Expr& a, const Expr& b) { return ir::binary(Op::max, a, b); }
+Expr abs(const Expr& a) { return is_real(a.dtype()) ? ir::unary(Op::abs, DType::float32, a) : max(a, -a); }
+Expr exp(const Expr& a) { return ir::unary(Op::exp, DType::float32, a); }
+Expr erf(const Expr& a) { return ir::unary(Op::erf, DType::float32, a); }
+Expr rsqrt(const Expr& a) { return ir::unary(Op::rsqrt, DType::float32, a); }
+Expr ceildiv(const Expr& a, const Expr& b) { return (a + (b - 1)) / b; }
+
+Expr if_then_else(const Expr& condition, const Expr& then_value, const Expr& else_value) {
+  const bool alike = then_value.dtype() == else_value.dtype();
+  const DType dtype = alike ? then_value.dtype() : ir::promote(then_value.dtype(), else_value.dtype());
+  if (const auto known = ir::as_constant(condition))
+    return cast(dtype, *known != 0 ? then_value : else_value);
+  return ir::make({Op::select,
+                   dtype,
+                   {cast(DType::boolean, condition), cast(dtype, then_value), cast(dtype, else_value)}});
+}
+
+Expr cast(DType dtype, const Expr& a) {
+  if (a.dtype() == dtype) return a;
+  if (info(dtype).encoding == Encoding::exponent) {
+    throw CompileError(
+        fmt::format("nothing is cast to {}: compute its byte and reinterpret that", name(dtype)));
+  }
+  if (const auto value = ir::as_constant(a)) {
+    if (dtype == DType::float32) return static_cast<float>(*value);
+    if (!is_real(dtype)) return ir::constant(dtype, *value);
+  }
+  const bool direct =
+      dtype == DType::float32 || a.dtype() == DType::float32 || !(is_real(dtype) || is_real(a.dtype()));
+  return ir::make({Op::cast, dtype, {direct ? a : cast(DType::float32, a)}});
+}
+
+Expr reinterpret(DType dtype, const Expr& a) {
+  if (a.dtype() == dtype) return a;
+  const int from = info(a.dtype()).bits;
+  const int to = info(dtype).bits;
+  const bool fits =
+      from == to || (from < 8 && dtype == DType::uint8) || (to < 8 && a.dtype() == DType::uint8);
+  if (!fits || dtype == DType::boolean || a.dtype() == DType::boolean) {
+    throw CompileError(fmt::format("cannot reinterpret {} as {}: they must be numbers of one width",
+                                   name(a.dtype()), name(dtype)));
+  }
+  return ir::make({Op::reinterpret, dtype, {a}});
+}
+
+}  // namespace microtile::language

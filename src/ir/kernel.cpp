@@ -1,0 +1,140 @@
+#include "ir/kernel.hpp"
+
+#include <iterator>
+#include <utility>
+
+namespace microtile::ir {
+namespace {
+
+void add(std::vector<Buffer>& list, const Buffer& buffer) {
+  for (const Buffer& part : parts(buffer)) {
+    if (!contains(list, part)) list.push_back(part);
+  }
+}
+
+void collect(const Stmt& stmt, Accesses& found) {
+  for (const Expr& expr : expressions_of(stmt)) {
+    visit(expr, [&](const Expr& node) {
+      if (node->op == Op::load) add(found.reads, node->buffer);
+    });
+  }
+  const auto update = [&](const Buffer& buffer, bool keeps_contents) {
+    if (keeps_contents) add(found.reads, buffer);
+    add(found.writes, buffer);
+  };
+  std::visit(Overloaded{[&](const Copy& copy) {
+                          add(found.reads, copy.src.buffer);
+                          add(found.writes, copy.dst.buffer);
+                          if (copy.src.buffer->type == copy.dst.buffer->type) return;
+                          for (const Buffer& side : {copy.src.buffer, copy.dst.buffer}) {
+                            if (side->factor) add(found.reads, side->factor);
+                          }
+                        },
+                        [&](const Map& map) { update(map.dst, map.update != Update::assign); },
+                        [&](const Reduce& reduce) {
+                          add(found.reads, reduce.src);
+                          update(reduce.dst, !reduce.clear);
+                        },
+                        [&](const Mma& mma) {
+                          add(found.reads, mma.a.buffer);
+                          add(found.reads, mma.b.buffer);
+                          update(mma.acc, !mma.clear);
+                        },
+                        [&](const SumSplits& sum) { update(sum.fragment, true); }, [](const auto&) {}},
+             stmt.node);
+}
+
+}  // namespace
+
+const Block* body_of(const Stmt& stmt) {
+  if (const auto* loop = stmt.as<For>()) return &loop->body;
+  if (const auto* branch = stmt.as<If>()) return &branch->body;
+  if (const auto* role = stmt.as<RoleBody>()) return &role->body;
+  return nullptr;
+}
+
+Block* body_of(Stmt& stmt) { return const_cast<Block*>(body_of(std::as_const(stmt))); }
+
+std::vector<Expr> expressions_of(const Stmt& stmt) {
+  using List = std::vector<Expr>;
+  const auto join = [](List first, const List& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  };
+  return std::visit(
+      Overloaded{[&](const Copy& copy) { return join(copy.src.origin, copy.dst.origin); },
+                 [&](const Map& map) { return join(map.indices, {map.value}); },
+                 [&](const Mma& mma) { return join(mma.a.origin, mma.b.origin); },
+                 [](const Let& let) { return List{let.value}; },
+                 [](const For& loop) {
+                   return List{loop.start, loop.stop, loop.step};
+                 },
+                 [](const If& branch) { return List{branch.condition}; }, [](const auto&) { return List{}; }},
+      stmt.node);
+}
+
+void walk(const Block& block, const std::function<void(const Stmt&)>& visitor) {
+  for (const Stmt& stmt : block) {
+    visitor(stmt);
+    if (const Block* body = body_of(stmt)) walk(*body, visitor);
+  }
+}
+
+void append(Block& block, Block more) {
+  block.insert(block.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
+}
+
+Block rewrite(Block block, const std::function<Block(Stmt)>& rewriter) {
+  Block result;
+  for (Stmt& stmt : block) {
+    if (Block* body = body_of(stmt)) *body = rewrite(std::move(*body), rewriter);
+    append(result, rewriter(std::move(stmt)));
+  }
+  return result;
+}
+
+bool Accesses::touches(const Buffer& buffer) const {
+  return contains(reads, buffer) || contains(writes, buffer);
+}
+
+Accesses accesses(const Stmt& stmt) {
+  Accesses found;
+  collect(stmt, found);
+  if (const Block* body = body_of(stmt)) walk(*body, [&](const Stmt& nested) { collect(nested, found); });
+  return found;
+}
+
+Accesses accesses(const Block& block) {
+  Accesses found;
+  walk(block, [&](const Stmt& stmt) { collect(stmt, found); });
+  return found;
+}
+
+std::vector<Buffer> tiles_of(const Kernel& kernel) {
+  std::vector<Buffer> tiles;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    Accesses found;
+    collect(stmt, found);
+    for (const auto* list : {&found.reads, &found.writes}) {
+      for (const Buffer& buffer : *list) {
+        if (buffer->space != Space::global) add(tiles, buffer);
+      }
+    }
+  });
+  return tiles;
+}
+
+Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores) {
+  Bindings bindings{{kernel.num_cores.get(), num_cores}};
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    const Buffer& array = kernel.arrays[index];
+    for (int axis = 0; axis < array.rank(); ++axis) {
+      bindings[array->shape[axis].get()] = arrays[index].shape[axis];
+      if (axis != array->signature.unit_axis)
+        bindings[array->strides[axis].get()] = arrays[index].strides[axis];
+    }
+  }
+  return bindings;
+}
+
+}  // namespace microtile::ir

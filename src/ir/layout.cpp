@@ -1,0 +1,164 @@
+#include "ir/layout.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace microtile::ir {
+namespace {
+
+// Both directions serve plain integers, for enumeration, and expressions, for generated code.
+template <class Index>
+std::vector<Index> coordinates_of(const RegisterLayout& layout, const Index& thread, const Index& reg) {
+  std::vector<Index> coordinates;
+  for (const auto& digits : layout.axes) {
+    Index coordinate = 0;
+    int weight = 1;
+    for (const Digit& digit : digits) {
+      const Index& source = digit.kind == Digit::Kind::thread ? thread : reg;
+      coordinate = coordinate + source / digit.stride % digit.extent * weight;
+      weight *= digit.extent;
+    }
+    coordinates.push_back(coordinate);
+  }
+  return coordinates;
+}
+
+template <class Index>
+Index register_at(const RegisterLayout& layout, const std::vector<Index>& coordinates) {
+  Index reg = 0;
+  for (std::size_t axis = 0; axis < layout.axes.size(); ++axis) {
+    int weight = 1;
+    for (const Digit& digit : layout.axes[axis]) {
+      if (digit.kind == Digit::Kind::reg)
+        reg = reg + coordinates[axis] / weight % digit.extent * digit.stride;
+      weight *= digit.extent;
+    }
+  }
+  return reg;
+}
+
+/// Renumbers registers without gaps, keeping their order.
+RegisterLayout compacted(const RegisterLayout& layout) {
+  RegisterLayout result = layout;
+  for (auto& digits : result.axes) {
+    for (Digit& digit : digits) {
+      if (digit.kind != Digit::Kind::reg) continue;
+      int stride = 1;
+      for (const auto& others : layout.axes) {
+        for (const Digit& other : others) {
+          if (other.kind == Digit::Kind::reg && other.stride < digit.stride) stride *= other.extent;
+        }
+      }
+      digit.stride = stride;
+    }
+    std::erase_if(digits, [](const Digit& digit) { return digit.extent == 1; });
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<int> RegisterLayout::shape() const {
+  std::vector<int> shape;
+  for (const auto& digits : axes) {
+    shape.push_back(1);
+    for (const Digit& digit : digits) shape.back() *= digit.extent;
+  }
+  return shape;
+}
+
+int RegisterLayout::num_registers() const {
+  int count = 1;
+  for (const auto& digits : axes) {
+    for (const Digit& digit : digits) count *= digit.kind == Digit::Kind::reg ? digit.extent : 1;
+  }
+  return count;
+}
+
+std::vector<Expr> RegisterLayout::coordinates(const Expr& thread, const Expr& reg) const {
+  return coordinates_of(*this, thread, reg);
+}
+
+std::vector<int> RegisterLayout::coordinates(int thread, int reg) const {
+  return coordinates_of(*this, thread, reg);
+}
+
+Expr RegisterLayout::register_of(const std::vector<Expr>& coordinates) const {
+  return register_at(*this, coordinates);
+}
+
+int RegisterLayout::register_of(const std::vector<int>& coordinates) const {
+  return register_at(*this, coordinates);
+}
+
+Expr RegisterLayout::is_first_copy(const Expr& thread, int num_threads) const {
+  Expr named = 0;
+  int distinct = 1;
+  for (const auto& digits : axes) {
+    for (const Digit& digit : digits) {
+      if (digit.kind != Digit::Kind::thread) continue;
+      named = named + thread / digit.stride % digit.extent * digit.stride;
+      distinct *= digit.extent;
+    }
+  }
+  return distinct == num_threads ? constant(DType::boolean, 1) : named == thread;
+}
+
+std::optional<RegisterLayout> RegisterLayout::coarsened(int axis, int factor) const {
+  auto halves = split_digits(axes[axis], factor);
+  if (!halves) return std::nullopt;
+  RegisterLayout result = *this;
+  result.axes[axis] = std::move(halves->second);
+  return compacted(result);
+}
+
+RegisterLayout RegisterLayout::select(const std::vector<int>& kept) const {
+  RegisterLayout result;
+  for (const int axis : kept) result.axes.push_back(axes[axis]);
+  return compacted(result);
+}
+
+std::optional<std::pair<std::vector<Digit>, std::vector<Digit>>> split_digits(
+    const std::vector<Digit>& digits, int factor) {
+  std::vector<Digit> within;
+  std::vector<Digit> across;
+  for (const Digit& digit : digits) {
+    if (factor == 1) {
+      across.push_back(digit);
+    } else if (factor % digit.extent == 0) {
+      within.push_back(digit);
+      factor /= digit.extent;
+    } else if (digit.extent % factor == 0) {
+      within.push_back({digit.kind, factor, digit.stride});
+      across.push_back({digit.kind, digit.extent / factor, digit.stride * factor});
+      factor = 1;
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (factor != 1) return std::nullopt;
+  return std::pair(std::move(within), std::move(across));
+}
+
+std::string to_string(const RegisterLayout& layout) {
+  std::vector<std::string> axes;
+  for (const auto& digits : layout.axes) {
+    std::vector<std::string> words;
+    words.reserve(digits.size());
+    for (const Digit& digit : digits) {
+      words.push_back(
+          fmt::format("{}{}:{}", digit.kind == Digit::Kind::thread ? 't' : 'r', digit.extent, digit.stride));
+    }
+    axes.push_back(fmt::format("({})", fmt::join(words, " ")));
+  }
+  return fmt::format("{}", fmt::join(axes, ""));
+}
+
+Expr SharedLayout::address(const Expr& row, const Expr& byte) const {
+  const bool one_slab = slab_bytes == row_bytes;
+  Expr column = one_slab ? byte : byte % slab_bytes;
+  if (swizzled) column = column ^ (row / (128 / slab_bytes) % (slab_bytes / 16) * 16);
+  return (one_slab ? Expr(0) : byte / slab_bytes * (rows * slab_bytes)) + row * slab_bytes + column;
+}
+
+}  // namespace microtile::ir

@@ -1,0 +1,195 @@
+#include "ir/printer.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <array>
+
+#include "ir/instruction.hpp"
+
+namespace microtile::ir {
+namespace {
+
+constexpr std::size_t kLongestName = 48;
+
+template <class Enum, std::size_t N>
+std::string_view word(const std::array<std::string_view, N>& words, Enum value) {
+  return words[static_cast<std::size_t>(value)];
+}
+
+constexpr std::array<std::string_view, 3> kSpaces = {"global", "shared", "fragment"};
+constexpr std::array<std::string_view, 3> kRoles = {"load", "stage", "compute"};
+constexpr std::array<std::string_view, 3> kUpdates = {"=", "atomic_add=", "atomic_max="};
+constexpr std::array<std::string_view, 4> kReductions = {"sum", "max", "min", "absmax"};
+constexpr std::array<std::string_view, 5> kSignals = {"acquire", "commit", "wait", "release",
+                                                      "release_previous"};
+
+class Printer {
+ public:
+  std::string print(const Kernel& kernel) {
+    line("kernel {}:", kernel.name);
+    ++depth_;
+    for (const Buffer& array : kernel.arrays) line("{}", declaration(array));
+    for (const Buffer& tile : tiles_of(kernel)) {
+      const auto layout = kernel.register_layouts.find(tile.get());
+      line("{}{}", declaration(tile),
+           layout == kernel.register_layouts.end() ? "" : " " + to_string(layout->second));
+    }
+    for (std::size_t index = 0; index < kernel.channels.size(); ++index) {
+      const Channel& channel = kernel.channels[index];
+      line("channel {}: {}; {} stages", index, list(channel.tiles), kernel.rings[channel.ring].stages);
+    }
+    line("for {} in grid({}), {} in splits({}):", list(kernel.block_indices), list(kernel.grid),
+         text(kernel.split_index), kernel.splits);
+    print(kernel.body);
+    return std::move(text_);
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += std::string(2 * depth_, ' ') + fmt::format(format, std::forward<Args>(args)...) + '\n';
+  }
+
+  template <class Item>
+  std::string list(const std::vector<Item>& items) {
+    std::string joined;
+    for (const Item& item : items) joined += (joined.empty() ? "" : ", ") + text(item);
+    return joined;
+  }
+
+  std::string declaration(const Buffer& buffer) {
+    return fmt::format("{} {}: {}[{}]", word(kSpaces, buffer->space), text(buffer), buffer->type.name(),
+                       list(buffer->shape));
+  }
+
+  std::string text(const Buffer& buffer) { return names_.of(buffer); }
+
+  std::string text(const Region& region) {
+    if (is_whole_tile(region)) return text(region.buffer);
+    return fmt::format("{}[{}; {}]", text(region.buffer), list(region.origin), fmt::join(region.shape, "x"));
+  }
+
+  std::string text(const Expr& expr, int outer = 0) {
+    switch (expr->op) {
+      case Op::constant:
+        return is_real(expr.dtype()) ? fmt::format("{}f", expr->real) : std::to_string(expr->integer);
+      case Op::variable: return names_.of(expr);
+      case Op::load: return fmt::format("{}[{}]", text(expr->buffer), list(expr->args));
+      case Op::cast:
+      case Op::reinterpret:
+        return fmt::format("{}<{}>({})", spelling(expr->op), name(expr.dtype()), list(expr->args));
+      default: break;
+    }
+    const int level = precedence(expr->op);
+    if (level == 0) return fmt::format("{}({})", spelling(expr->op), list(expr->args));
+    const std::string left = text(expr->args[0], level);
+    const std::string infix =
+        fmt::format("{} {} {}", left, spelling(expr->op), text(expr->args[1], level + 1));
+    return level < outer ? "(" + infix + ")" : infix;
+  }
+
+  void print(const Block& block) {
+    ++depth_;
+    for (const Stmt& stmt : block) {
+      line("{}", std::visit([this](const auto& node) { return this->describe(node); }, stmt.node));
+      if (const Block* body = body_of(stmt)) print(*body);
+    }
+    --depth_;
+  }
+
+  std::string describe(const Copy& copy) {
+    const bool quantizes = copy.dst.buffer->type.is_scaled() && !copy.src.buffer->type.is_scaled();
+    return fmt::format("copy {} -> {}{}", text(copy.src), text(copy.dst),
+                       quantizes ? fmt::format(" by {}", name(copy.rule)) : "");
+  }
+  std::string describe(const Map& map) {
+    return fmt::format("map {} in {}: {}[{}] {} {}", list(map.axes), fmt::join(map.shape, "x"), text(map.dst),
+                       list(map.indices), word(kUpdates, map.update), text(map.value));
+  }
+  std::string describe(const Reduce& reduce) {
+    return fmt::format("reduce {} {} {}({}, axis {}, runs of {})", text(reduce.dst),
+                       reduce.clear ? "=" : "with", word(kReductions, reduce.op), text(reduce.src),
+                       reduce.axis, reduce.run);
+  }
+  std::string describe(const Mma& mma) {
+    return fmt::format("mma {} {} {} * {}^T, {}{}", text(mma.acc), mma.clear ? "=" : "+=", text(mma.a),
+                       text(mma.b), mma.instruction ? mma.instruction->name : name(mma.precision),
+                       mma.swapped ? ", swapped" : "");
+  }
+  std::string describe(const SumSplits& sum) { return "sum_splits " + text(sum.fragment); }
+  std::string describe(const Let& let) {
+    return fmt::format("let {} = {}", text(let.variable), text(let.value));
+  }
+  std::string describe(const For& loop) {
+    return fmt::format("for {} in {}({}):", text(loop.variable), loop.stages ? "pipelined" : "serial",
+                       list(std::vector{loop.start, loop.stop, loop.step}));
+  }
+  std::string describe(const If& branch) { return fmt::format("if {}:", text(branch.condition)); }
+  static std::string describe(const RoleBody& role) { return fmt::format("role {}:", name(role.role)); }
+  std::string describe(const Signal& signal) {
+    return fmt::format("{} channel {}{}", word(kSignals, signal.kind), signal.channel,
+                       signal.condition.defined() ? " if " + text(signal.condition) : "");
+  }
+  static std::string describe(const MmaWait& wait) { return fmt::format("mma_wait {}", wait.pending); }
+  static std::string describe(const Barrier& /*barrier*/) { return "barrier"; }
+
+  Names names_;
+  std::string text_;
+  std::size_t depth_ = 0;
+};
+
+}  // namespace
+
+std::string Names::fresh(const std::string& hint) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  std::string stem = hint.substr(0, kLongestName);
+  for (char& c : stem) c = is_letter(c) || (c >= '0' && c <= '9') ? c : '_';
+  if (stem.empty() || !is_letter(stem[0])) stem.insert(0, "v");
+  std::string name = stem;
+  for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
+  return name;
+}
+
+const std::string& Names::of(const void* node, const std::string& hint) {
+  std::string& name = names_[node];
+  if (name.empty()) name = fresh(hint);
+  return name;
+}
+
+std::string_view spelling(Op op) {
+  constexpr std::array<std::string_view, 30> kSpellings = {
+      "constant", "variable", "load", "cast", "reinterpret", "select", "+",   "-",   "*",   "/",
+      "%",        "min",      "max",  "<<",   ">>",          "&",      "|",   "^",   "==",  "!=",
+      "<",        "<=",       "&&",   "||",   "!",           "-",      "abs", "exp", "erf", "rsqrt"};
+  static_assert(kSpellings.size() == static_cast<std::size_t>(Op::rsqrt) + 1);
+  return word(kSpellings, op);
+}
+
+int precedence(Op op) {
+  switch (op) {
+    case Op::mul:
+    case Op::div:
+    case Op::mod: return 10;
+    case Op::add:
+    case Op::sub: return 9;
+    case Op::shift_left:
+    case Op::shift_right: return 8;
+    case Op::less:
+    case Op::less_equal: return 7;
+    case Op::equal:
+    case Op::not_equal: return 6;
+    case Op::bit_and: return 5;
+    case Op::bit_xor: return 4;
+    case Op::bit_or: return 3;
+    case Op::logical_and: return 2;
+    case Op::logical_or: return 1;
+    default: return 0;
+  }
+}
+
+std::string_view name(Role role) { return word(kRoles, role); }
+
+std::string to_string(const Kernel& kernel) { return Printer().print(kernel); }
+
+}  // namespace microtile::ir
