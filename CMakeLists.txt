@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(microtile VERSION 0.1.0 LANGUAGES CXX)
 
 option(MICROTILE_TESTS "Build the C++ tests" OFF)
+option(MICROTILE_PYTHON "Build the Python extension" OFF)
 
 find_package(fmt REQUIRED)
 find_package(OpenMP REQUIRED)
@@ -16,6 +17,10 @@ target_include_directories(microtile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_compile_options(microtile PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 target_link_libraries(microtile PRIVATE fmt::fmt OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 include(cmake/DeviceHeaders.cmake)
+
+if(MICROTILE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(MICROTILE_TESTS)
   enable_testing()

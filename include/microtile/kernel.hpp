@@ -71,7 +71,8 @@ class Queue {
   int num_cores() const;
 
   Tensor output(const Shape& shape, DType dtype) const;
-  /// May be dropped as soon as the last kernel that uses it has been queued.
+  /// May be dropped as soon as the last kernel that uses it has been queued, and must be before the stream
+  /// or its capture ends.
   Tensor scratch(const Shape& shape, DType dtype) const;
   /// Sets each element of a contiguous tensor of 8-bit or 32-bit elements to the low bits of `bits`.
   void fill(const Tensor& tensor, std::uint32_t bits) const;
@@ -82,8 +83,9 @@ class Queue {
  private:
   Target target_;
   Device device_;
-  const Context* context_ = nullptr;
+  Context context_;
   Explanation* explanation_ = nullptr;
+  std::shared_ptr<std::int64_t> live_scratch_bytes_;
 };
 
 /// The target that runs on a device.

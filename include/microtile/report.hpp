@@ -29,7 +29,7 @@ struct Explanation {
   std::vector<KernelReport> kernels;
   /// Why this plan was chosen over a faster one.
   std::vector<std::string> notes;
-  /// Memory used beyond the operands and the output.
+  /// The most memory in use at once beyond the operands and the output.
   std::int64_t scratch_bytes = 0;
 };
 

@@ -1,0 +1,173 @@
+#include "runtime/arguments.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "microtile/error.hpp"
+
+namespace microtile::runtime {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr std::int64_t kHugeExtent = std::int64_t{1} << 28;
+
+struct Array {
+  ir::ArraySignature signature;
+  ir::ArrayRef ref;
+};
+
+int unit_bytes(DType dtype) { return static_cast<int>(ceildiv(info(dtype).bits, 8)); }
+
+/// An array of which only its type and rank are known so far.
+Array unknown_array(void* data, DType dtype, std::span<const std::int64_t> shape) {
+  Array array{{.dtype = dtype, .rank = static_cast<int>(shape.size())}, {.data = data}};
+  std::copy(shape.begin(), shape.end(), array.ref.shape.begin());
+  array.signature.huge = *std::max_element(array.ref.shape.begin(), array.ref.shape.end()) >= kHugeExtent;
+  return array;
+}
+
+int find_unit_axis(const Tensor& memory, bool packed) {
+  const int last = memory.rank() - 1;
+  if (last < 0 || memory.shape()[last] <= 1 || memory.strides()[last] == 1) return last;
+  if (packed) return -1;
+  for (int axis = last - 1; axis >= 0; --axis) {
+    if (memory.shape()[axis] > 1 && memory.strides()[axis] == 1) return axis;
+  }
+  return -1;
+}
+
+/// `memory` holds elements of `dtype` in `shape`, which differs from its own if they are packed.
+Array strided_array(const Tensor& memory, DType dtype, const Shape& shape) {
+  Array array = unknown_array(memory.data(), dtype, shape);
+  ir::ArraySignature& signature = array.signature;
+  const int bits = info(dtype).bits;
+  signature.unit_axis = find_unit_axis(memory, bits < 8);
+  signature.whole_bytes = bits >= 8 || shape.back() * bits % 8 == 0;
+
+  // The lowest set bit of `offsets` is the largest power of two that divides them all.
+  auto offsets = reinterpret_cast<std::uintptr_t>(memory.data()) | kVectorBytes;
+  for (int axis = 0; axis < signature.rank; ++axis) {
+    const std::int64_t extent = memory.shape()[axis];
+    const bool is_unit = axis == signature.unit_axis;
+    const std::int64_t stride = extent > 1 ? memory.strides()[axis] : 0;
+    array.ref.strides[axis] = is_unit ? 1 : stride;
+    offsets |= static_cast<std::uintptr_t>(is_unit ? extent : stride) * unit_bytes(dtype);
+    if (extent > 1 && stride <= 0) signature.ascending = false;
+  }
+  signature.alignment = signature.whole_bytes ? 1 << std::countr_zero(offsets) : 1;
+  return array;
+}
+
+Array tiled_scales(std::string_view argument, const ScaledTensor& q) {
+  if (q.rank() < 2 || !q.scales().is_contiguous()) {
+    throw ValueError(fmt::format("{}: scales in layout {} must be contiguous and belong to a matrix",
+                                 argument, name(q.scale_layout())));
+  }
+  const int last = q.rank() - 1;
+  Shape shape = q.shape();
+  shape[last] = ceildiv(shape[last], q.format().block);
+  Array array = unknown_array(q.scales().data(), q.format().scale, shape);
+  array.signature.layout = q.scale_layout();
+
+  const ScalePlacement placement = place_scales(q.scale_layout(), shape[last - 1], shape[last]);
+  array.ref.strides[last] = placement.column_stride;
+  array.ref.strides[last - 1] = placement.row_stride;
+  std::int64_t stride = placement.bytes;
+  for (int axis = last - 2; axis >= 0; --axis) {
+    array.ref.strides[axis] = shape[axis] > 1 ? stride : 0;
+    stride *= shape[axis];
+  }
+  array.signature.ascending = stride > 0;
+  return array;
+}
+
+/// A factor is read one number at a time, so one signature serves however it is broadcast.
+Array broadcast_factor(const Tensor& factor, const Shape& shape) {
+  Array array = unknown_array(factor.data(), factor.dtype(), std::span(shape).first(shape.size() - 1));
+  const int missing_axes = array.signature.rank - factor.rank();
+  for (int axis = 0; axis < factor.rank(); ++axis) {
+    if (factor.shape()[axis] > 1) array.ref.strides[missing_axes + axis] = factor.strides()[axis];
+  }
+  array.signature.ascending = false;
+  array.signature.alignment =
+      1 << std::countr_zero(reinterpret_cast<std::uintptr_t>(factor.data()) | sizeof(float));
+  return array;
+}
+
+/// The CPU loads vectors from any address. On a GPU, pairs of 32-bit elements are not worth another kernel.
+int useful_alignment(const ir::ArraySignature& signature, Target target) {
+  const int element = unit_bytes(signature.dtype);
+  const bool vectors = target != Target::cpu && (signature.alignment == kVectorBytes || element < 4);
+  return vectors ? signature.alignment : std::min(signature.alignment, element);
+}
+
+std::string describe(const ir::ArraySignature& array) {
+  std::string text = fmt::format("{} of rank {}", name(array.dtype), array.rank);
+  if (array.layout != ScaleLayout::row_major) text += fmt::format(" in layout {}", name(array.layout));
+  text += array.unit_axis < 0 ? ", no unit stride" : fmt::format(", unit stride on axis {}", array.unit_axis);
+  text += fmt::format(", aligned to {}", array.alignment);
+  if (!array.ascending) text += ", strides of any sign";
+  if (!array.whole_bytes) text += ", rows that end inside a byte";
+  if (array.huge) text += ", an axis of 2^28 or more";
+  return text;
+}
+
+}  // namespace
+
+BoundArguments bind_arguments(std::span<const Argument> arguments, Target target) {
+  BoundArguments bound;
+  bound.signature.reserve(arguments.size());
+  bound.arrays.reserve(arguments.size() + 4);
+  for (const Argument& argument : arguments) {
+    ArgumentSignature& signature = bound.signature.emplace_back();
+    if (!argument.value) continue;
+    if (const std::size_t rank = shape_of(*argument.value).size(); rank > ir::kMaxRank) {
+      throw ValueError(fmt::format("{}: a kernel's argument has at most {} axes, got {}", argument.name,
+                                   ir::kMaxRank, rank));
+    }
+    const auto add = [&](Array array) {
+      array.signature.alignment = useful_alignment(array.signature, target);
+      signature.arrays[signature.num_arrays++] = array.signature;
+      bound.arrays.push_back(array.ref);
+    };
+    if (const auto* dense = std::get_if<Tensor>(&*argument.value)) {
+      add(strided_array(*dense, dense->dtype(), dense->shape()));
+      continue;
+    }
+    const auto& q = std::get<ScaledTensor>(*argument.value);
+    if (q.axis() != -1) {
+      throw ValueError(
+          fmt::format("{}: a kernel takes blocks along the last axis, got axis {}; pass the transpose",
+                      argument.name, q.axis()));
+    }
+    signature.format = &q.format();
+    add(strided_array(q.data(), q.format().element, q.shape()));
+    add(q.scale_layout() == ScaleLayout::row_major
+            ? strided_array(q.scales(), q.format().scale, q.scales().shape())
+            : tiled_scales(argument.name, q));
+    if (q.global_scale()) add(broadcast_factor(*q.global_scale(), q.shape()));
+  }
+  return bound;
+}
+
+ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signature) {
+  const auto part = [&](int index, const char* suffix) {
+    return index < signature.num_arrays ? ir::make_array(name + suffix, signature.arrays[index])
+                                        : ir::Buffer();
+  };
+  if (signature.format == nullptr) return part(0, "");
+  return ir::make_scaled_array(name, *signature.format, part(0, "_data"), part(1, "_scales"),
+                               part(2, "_factor"));
+}
+
+std::string to_string(const ArgumentSignature& signature) {
+  if (signature.num_arrays == 0) return "nothing";
+  if (signature.format == nullptr) return describe(signature.arrays[0]);
+  return fmt::format("{} (data {}; scales {}; {})", signature.format->name, describe(signature.arrays[0]),
+                     describe(signature.arrays[1]),
+                     signature.num_arrays > 2 ? "factor " + describe(signature.arrays[2]) : "no factor");
+}
+
+}  // namespace microtile::runtime

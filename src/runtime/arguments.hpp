@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/buffer.hpp"
+#include "microtile/kernel.hpp"
+
+namespace microtile::runtime {
+
+/// What a kernel may assume of one argument.
+struct ArgumentSignature {
+  /// Null for a dense argument.
+  const Format* format = nullptr;
+  /// None if the argument was left out; else the array, or the data, the scales and perhaps the factor.
+  int num_arrays = 0;
+  std::array<ir::ArraySignature, 3> arrays;
+
+  bool operator==(const ArgumentSignature&) const = default;
+};
+
+/// A call's arguments, split into what its kernel is compiled for and what that is launched with.
+struct BoundArguments {
+  std::vector<ArgumentSignature> signature;
+  std::vector<ir::ArrayRef> arrays;
+};
+
+/// Keeps out of the signature what `target` has no use for, so that it compiles fewer kernels.
+BoundArguments bind_arguments(std::span<const Argument> arguments, Target target);
+
+/// The buffer that stands for an argument in a tile program.
+ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signature);
+
+std::string to_string(const ArgumentSignature& signature);
+
+}  // namespace microtile::runtime

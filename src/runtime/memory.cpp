@@ -1,0 +1,109 @@
+#include "runtime/memory.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "microtile/error.hpp"
+#include "targets/cuda/device_memory.hpp"
+
+namespace microtile {
+namespace {
+
+std::shared_ptr<void> allocate_on_heap(std::size_t bytes) {
+  static constexpr std::align_val_t kCacheLine{64};
+  return {::operator new(bytes, kCacheLine), [](void* memory) { ::operator delete(memory, kCacheLine); }};
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device, const Context& context,
+                decltype(cuda::allocate_result)& allocate_on_gpu) {
+  const auto bytes = static_cast<std::size_t>(count_bytes(shape, dtype));
+  if (context.allocate) {
+    Tensor tensor = context.allocate(shape, dtype, device);
+    if (tensor.shape() != shape || tensor.dtype() != dtype || tensor.device() != device ||
+        !tensor.is_contiguous()) {
+      throw ValueError(fmt::format(
+          "the allocator must return a contiguous {} [{}] on {}, got {} [{}] with strides [{}] on {}",
+          name(dtype), fmt::join(shape, ", "), to_string(device), name(tensor.dtype()),
+          fmt::join(tensor.shape(), ", "), fmt::join(tensor.strides(), ", "), to_string(tensor.device())));
+    }
+    return tensor;
+  }
+  std::shared_ptr<void> owner = device.kind == Device::Kind::cpu
+                                    ? allocate_on_heap(bytes)
+                                    : allocate_on_gpu(cuda::open_gpu(device.index), bytes, context.stream);
+  void* data = owner.get();
+  return {data, dtype, shape, {}, device, std::move(owner)};
+}
+
+void synchronize(Device device) {
+  const cuda::ContextScope scope(cuda::open_gpu(device.index));
+  cuda::check(cuda::driver().cuCtxSynchronize(), "wait for " + to_string(device));
+}
+
+}  // namespace
+
+std::int64_t count_bytes(const Shape& shape, DType dtype) {
+  std::int64_t bytes = ceildiv(info(dtype).bits, 8);
+  bool empty = false;
+  for (const std::int64_t extent : shape) {
+    empty = empty || extent == 0;
+    if (extent < 0 || __builtin_mul_overflow(bytes, std::max<std::int64_t>(extent, 1), &bytes)) {
+      throw ValueError(fmt::format("shape [{}] must have no negative extent and take under 2^63 bytes",
+                                   fmt::join(shape, ", ")));
+    }
+  }
+  return empty ? 0 : bytes;
+}
+
+Tensor Tensor::empty(const Shape& shape, DType dtype, Device device, const Context& context) {
+  return allocate(shape, dtype, device, context, cuda::allocate_result);
+}
+
+Tensor empty_scratch(const Shape& shape, DType dtype, Device device, const Context& context) {
+  return allocate(shape, dtype, device, context, cuda::allocate_scratch);
+}
+
+void copy_bytes(void* dst, Device dst_device, const void* src, Device src_device, std::size_t bytes,
+                const Context& context) {
+  if (bytes == 0) return;
+  const bool from_gpu = src_device.kind == Device::Kind::cuda;
+  const bool to_gpu = dst_device.kind == Device::Kind::cuda;
+  if (!from_gpu && !to_gpu) {
+    std::memcpy(dst, src, bytes);
+    return;
+  }
+  // One stream cannot order the work of two devices.
+  if (from_gpu && to_gpu && src_device != dst_device) synchronize(src_device);
+  const cuda::ContextScope scope(cuda::open_gpu(to_gpu ? dst_device.index : src_device.index));
+  const std::string action =
+      fmt::format("copy {} bytes from {} to {}", bytes, to_string(src_device), to_string(dst_device));
+  cuda::check(cuda::driver().cuMemcpyAsync(dst, src, bytes, context.stream), action);
+  if (src_device != dst_device) {
+    const cuda::RelaxedCapture relaxed;
+    cuda::check(cuda::driver().cuStreamSynchronize(context.stream), action);
+  }
+}
+
+void fill_bits(const Tensor& tensor, std::uint32_t bits, const Context& context) {
+  const auto count = static_cast<std::size_t>(tensor.size());
+  if (count == 0) return;
+  const bool words = info(tensor.dtype()).bits == 32;
+  const auto byte = static_cast<unsigned char>(bits);
+  if (tensor.device().kind == Device::Kind::cuda) {
+    const cuda::ContextScope scope(cuda::open_gpu(tensor.device().index));
+    cuda::check(words ? cuda::driver().cuMemsetD32Async(tensor.data(), bits, count, context.stream)
+                      : cuda::driver().cuMemsetD8Async(tensor.data(), byte, count, context.stream),
+                "fill a tensor");
+  } else if (words) {
+    auto* memory = static_cast<std::byte*>(tensor.data());
+    for (std::size_t i = 0; i < count; ++i) std::memcpy(memory + i * sizeof bits, &bits, sizeof bits);
+  } else {
+    std::memset(tensor.data(), byte, count);
+  }
+}
+
+}  // namespace microtile

@@ -1,0 +1,159 @@
+#include "targets/cuda/launcher.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "microtile/error.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "an int32 parameter is read from an int64's address");
+
+TensorMap encode_tensor_map(const TensorMapSpec& spec, const ir::ArraySignature& signature,
+                            const ir::ArrayRef& array) {
+  TensorMap map{};
+  const int rank = signature.rank;
+  if (std::count(array.shape.begin(), array.shape.begin() + rank, 0) != 0) return map;
+
+  // The driver lists axes from the innermost, and leaves out that one's stride.
+  const int bits = info(signature.dtype).bits;
+  std::array<std::uint64_t, ir::kMaxRank> shape{};
+  std::array<std::uint64_t, ir::kMaxRank> strides{};
+  shape[0] = ceildiv(array.shape[rank - 1] * bits, 8);
+  std::uint64_t dense_stride = shape[0];
+  for (int outer = 1; outer < rank; ++outer) {
+    const int axis = rank - 1 - outer;
+    shape[outer] = array.shape[axis];
+    // An axis of extent one is never stepped along, but the driver still checks its stride.
+    strides[outer - 1] = shape[outer] == 1 ? dense_stride : array.strides[axis] * ceildiv(bits, 8);
+    dense_stride = strides[outer - 1] * shape[outer];
+  }
+  const auto box_bytes = static_cast<std::uint32_t>(spec.box_bytes);
+  const std::array<std::uint32_t, ir::kMaxRank> box = {box_bytes, static_cast<std::uint32_t>(spec.box_rows),
+                                                       1, 1};
+  constexpr std::array<std::uint32_t, ir::kMaxRank> kSteps = {1, 1, 1, 1};
+  // Modes 1, 2 and 3 swizzle 32, 64 and 128 bytes.
+  const int swizzle = spec.swizzled ? std::countr_zero(box_bytes / 16) : 0;
+  const Status status = driver().cuTensorMapEncodeTiled(
+      &map, kTensorMapUint8, rank, array.data, shape.data(), strides.data(), box.data(), kSteps.data(),
+      kTensorMapInterleaveNone, swizzle, kTensorMapPromote128Bytes, kTensorMapFillZero);
+  if (status != 0) {
+    check(status,
+          fmt::format("make a tensor map of shape [{}] and strides [{}] with a box of {} rows by {} bytes",
+                      fmt::join(std::span(array.shape).first(rank), ", "),
+                      fmt::join(std::span(array.strides).first(rank), ", "), spec.box_rows, box_bytes));
+  }
+  return map;
+}
+
+Handle load_function(const Module& module, const std::string& cubin) {
+  const Driver& api = driver();
+  const RelaxedCapture relaxed;
+  Handle loaded = nullptr;
+  if (const Status status = api.cuModuleLoadData(&loaded, cubin.data())) {
+    int version = 0;
+    api.cuDriverGetVersion(&version);
+    throw DeviceError(fmt::format("cannot load {}: {}. This driver runs code from NVRTC {} or earlier",
+                                  module.entry, describe(status), version / 1000));
+  }
+  Handle function = nullptr;
+  check(api.cuModuleGetFunction(&function, loaded, module.entry.c_str()), "load " + module.entry);
+  check(api.cuFuncSetAttribute(function, kMaxDynamicSharedBytes, module.report.shared_bytes),
+        fmt::format("give {} its {} bytes of shared memory", module.entry, module.report.shared_bytes));
+  return function;
+}
+
+}  // namespace
+
+const void* Launcher::Parameter::address(std::span<const ir::ArrayRef> arrays) const {
+  const ir::ArrayRef& ref = arrays[array];
+  if (field == Field::data) return &ref.data;
+  return field == Field::shape ? &ref.shape[axis] : &ref.strides[axis];
+}
+
+Launcher::Launcher(Module module) : module_(std::move(module)) {
+  const ir::Kernel& kernel = module_.kernel;
+  const auto add_variables = [&](int array, Parameter::Field field, const std::vector<ir::Expr>& values) {
+    for (int axis = 0; axis < std::ssize(values); ++axis) {
+      const ir::Expr& value = values[axis];
+      if (value->op != ir::Op::variable) continue;
+      parameters_.push_back({array, field, axis, value.get()});
+      const auto uses_value = [&](const ir::Expr& extent) { return ir::uses(extent, value); };
+      if (std::any_of(kernel.grid.begin(), kernel.grid.end(), uses_value)) {
+        grid_parameters_.push_back(parameters_.back());
+      }
+    }
+  };
+  for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
+    parameters_.push_back({array, Parameter::Field::data});
+    add_variables(array, Parameter::Field::shape, kernel.arrays[array]->shape);
+    add_variables(array, Parameter::Field::stride, kernel.arrays[array]->strides);
+  }
+}
+
+unsigned Launcher::count_blocks(std::span<const ir::ArrayRef> arrays, int num_cores) const {
+  const ir::Kernel& kernel = module_.kernel;
+  ir::Bindings bindings{{kernel.num_cores.get(), num_cores}};
+  for (const Parameter& parameter : grid_parameters_) {
+    bindings.emplace(parameter.variable, *static_cast<const std::int64_t*>(parameter.address(arrays)));
+  }
+  // A double cannot overflow here, and is exact as far as the limit.
+  double blocks = kernel.splits;
+  for (const ir::Expr& extent : kernel.grid) {
+    blocks *= static_cast<double>(std::max<std::int64_t>(ir::evaluate(extent, bindings), 0));
+  }
+  constexpr int kMaxBlocks = std::numeric_limits<int>::max();
+  if (blocks > kMaxBlocks) {
+    throw ValueError(fmt::format("{}: the grid has {:.0f} blocks, but a launch takes at most {}", kernel.name,
+                                 blocks, kMaxBlocks));
+  }
+  return static_cast<unsigned>(blocks);
+}
+
+Handle Launcher::function_on(const Gpu& gpu, const std::string& cubin) const {
+  std::atomic<Handle>& function = functions_[gpu.index];
+  if (function == nullptr) {
+    const std::lock_guard lock(loading_);
+    if (function == nullptr) function = load_function(module_, cubin);
+  }
+  return function;
+}
+
+void Launcher::launch(const std::string& cubin, unsigned num_blocks, std::span<const ir::ArrayRef> arrays,
+                      const Gpu& gpu, Handle stream) const {
+  const ContextScope scope(gpu);
+  Handle function = function_on(gpu, cubin);
+
+  // Reused, so that a warm launch does not allocate them.
+  thread_local std::vector<TensorMap> maps;
+  thread_local std::vector<const void*> values;
+  maps.clear();
+  values.clear();
+  for (const TensorMapSpec& spec : module_.tensor_maps) {
+    maps.push_back(encode_tensor_map(spec, module_.kernel.arrays[spec.array]->signature, arrays[spec.array]));
+  }
+  for (const Parameter& parameter : parameters_) values.push_back(parameter.address(arrays));
+  values.push_back(&gpu.num_cores);
+  for (const TensorMap& map : maps) values.push_back(&map);
+
+  const auto splits = static_cast<unsigned>(module_.kernel.splits);
+  const std::array<LaunchAttribute, 2> attributes = {
+      {{kProgrammaticStreamSerialization, {1}}, {kClusterDimension, {splits, 1, 1}}}};
+  const LaunchConfig config{.grid = {num_blocks, 1, 1},
+                            .block = {static_cast<unsigned>(module_.report.threads), 1, 1},
+                            .shared_bytes = static_cast<unsigned>(module_.report.shared_bytes),
+                            .stream = stream,
+                            .attributes = attributes.data(),
+                            .num_attributes = splits > 1 ? 2U : 1U};
+  const Status status =
+      driver().cuLaunchKernelEx(&config, function, const_cast<void**>(values.data()), nullptr);
+  if (status != 0) check(status, "launch " + module_.entry);
+}
+
+}  // namespace microtile::cuda

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "targets/cuda/driver.hpp"
+#include "targets/cuda/module.hpp"
+
+namespace microtile::cuda {
+
+/// Queues one generated kernel, from any thread and on any device. Loaded code stays for the life of the
+/// process, as graphs may refer to it.
+class Launcher {
+ public:
+  explicit Launcher(Module module);
+
+  const Module& module() const { return module_; }
+
+  /// The size of the launch's grid. Throws a ValueError past the hardware's limit.
+  unsigned count_blocks(std::span<const ir::ArrayRef> arrays, int num_cores) const;
+  /// `cubin` is the module's source, compiled. `num_blocks` is not zero.
+  void launch(const std::string& cubin, unsigned num_blocks, std::span<const ir::ArrayRef> arrays,
+              const Gpu& gpu, Handle stream) const;
+
+ private:
+  /// Where in the launch's arrays a parameter's value lies.
+  struct Parameter {
+    enum class Field : std::uint8_t { data, shape, stride };
+    int array;
+    Field field;
+    int axis = 0;
+    const ir::ExprNode* variable = nullptr;
+
+    const void* address(std::span<const ir::ArrayRef> arrays) const;
+  };
+
+  Handle function_on(const Gpu& gpu, const std::string& cubin) const;
+
+  Module module_;
+  std::vector<Parameter> parameters_;
+  /// The few that the grid depends on.
+  std::vector<Parameter> grid_parameters_;
+  mutable std::array<std::atomic<Handle>, Gpu::kMaxCount> functions_{};
+  mutable std::mutex loading_;
+};
+
+}  // namespace microtile::cuda
