@@ -1,0 +1,27 @@
+"""Quantize to block-scaled formats and multiply in them, on CPUs and Hopper GPUs.
+
+w = microtile.quantize(weight, "mxfp4")  # [N, K]; blocks run along the last axis
+y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias
+"""
+
+from . import _nvrtc
+from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, __version__
+from ._ops import dequantize, explain, gemm, quantize
+from ._scaled_tensor import ScaledTensor, concatenate
+
+__all__ = [
+    "FORMATS",
+    "CompileError",
+    "DeviceError",
+    "Explanation",
+    "KernelReport",
+    "ScaledTensor",
+    "__version__",
+    "concatenate",
+    "dequantize",
+    "explain",
+    "gemm",
+    "quantize",
+]
+
+_nvrtc.prefer_wheel()

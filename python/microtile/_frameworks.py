@@ -1,0 +1,237 @@
+"""How the arrays of NumPy, PyTorch and other DLPack producers enter and leave the library."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from . import _core
+
+Array: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, or anything else with `__dlpack__`."""
+
+# The one-byte dtypes that packed data and scales may come in, and the element type that each declares.
+_BYTE_DTYPES = {
+    "int8": "fixed8",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "float8_e8m0fnu": "e8m0",
+    "float4_e2m1fn_x2": "e2m1",
+}
+
+
+class Framework(ABC):
+    @abstractmethod
+    def borrow(self, array: Array, argument: str) -> _core.Tensor:
+        """Views the array's memory for the length of a call. Errors name it as `argument`."""
+
+    @abstractmethod
+    def export(self, tensor: _core.Tensor) -> Array:
+        """An array of this framework over the tensor's memory."""
+
+    def caller(self, device: str) -> _core.Caller:
+        """The stream and the allocator for work on `device`."""
+        return 0, None
+
+    def keep(self, array: Array, argument: str) -> _core.Tensor:
+        """Views the array's memory for as long as the result lives."""
+        return self.borrow(array, argument)
+
+    def keep_bytes(self, array: Array, argument: str) -> _core.Bytes:
+        return self.keep(array, argument), None
+
+    def borrow_output(self, array: Array) -> _core.Tensor:
+        return self.borrow(array, "out")
+
+    def finish(self, device: str) -> None:  # noqa: B027
+        """Orders the work just queued before whatever the framework does next."""
+
+
+class NumPy(Framework):
+    _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+    def borrow(self, array: Array, argument: str) -> _core.Tensor:
+        if not array.flags.aligned and _splits_elements(array):
+            array = array.copy()
+        if array.dtype == self._BFLOAT16:
+            return _core.borrow(array, array.view(np.uint16), argument, "bfloat16")
+        return _core.borrow(array, array, argument)
+
+    def keep_bytes(self, array: Array, argument: str) -> _core.Bytes:
+        element = _BYTE_DTYPES.get(array.dtype.name)
+        return self.keep(array.view(np.uint8) if element else array, argument), element
+
+    def borrow_output(self, array: Array) -> _core.Tensor:
+        if _splits_elements(array):
+            raise ValueError(
+                f"gemm: out has strides of {array.strides} bytes, which must be multiples of its "
+                f"{array.itemsize}-byte elements"
+            )
+        return self.borrow(array, "out")
+
+    def export(self, tensor: _core.Tensor) -> Array:
+        if tensor.is_whole and isinstance(tensor.base, np.ndarray):
+            return tensor.base
+        array = tensor.numpy()
+        return array.view(self._BFLOAT16) if tensor.dtype == "bfloat16" else array
+
+
+def _splits_elements(array: Array) -> bool:
+    """A field of a packed record can have strides that DLPack, which counts elements, cannot express."""
+    return any(stride % array.itemsize for stride in array.strides)
+
+
+class Torch(Framework):
+    def __init__(self) -> None:
+        import torch
+
+        self._torch = torch
+        self._to_dlpack = torch.utils.dlpack.to_dlpack
+        self._device = cache(torch.device)
+
+    def borrow(self, array: Array, argument: str) -> _core.Tensor:
+        if array.is_neg():
+            array = array.resolve_neg()
+        try:
+            # Unlike __dlpack__, this takes tensors that require grad or live on another device than the
+            # current one, and it is several times faster.
+            capsule = self._to_dlpack(array)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(
+                f"{argument} is a {array.layout} tensor of {array.dtype} on {array.device}: expected a "
+                "strided tensor on the CPU or a CUDA device"
+            ) from error
+        return _core.borrow(array, capsule, argument)
+
+    def keep(self, array: Array, argument: str) -> _core.Tensor:
+        # An alias holds the storage even if the original is given another, as Module.to() does.
+        return self.borrow(array.detach(), argument)
+
+    def keep_bytes(self, array: Array, argument: str) -> _core.Bytes:
+        element = _BYTE_DTYPES.get(dtype_name(array.dtype, argument))
+        return self.keep(array.view(self._torch.uint8) if element else array, argument), element
+
+    def borrow_output(self, array: Array) -> _core.Tensor:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ValueError("gemm: out requires grad, but gemm is not differentiable: pass out.detach()")
+        if array.is_neg():
+            raise ValueError("gemm: out is a lazily negated view, which cannot be written in place")
+        return self.borrow(array, "out")
+
+    def export(self, tensor: _core.Tensor) -> Array:
+        base = tensor.base
+        is_native = isinstance(base, self._torch.Tensor)
+        if is_native and tensor.is_whole:
+            return base
+        if 0 in tensor.shape:
+            return self._allocate(tensor.shape, tensor.dtype, tensor.device)
+        if reversed_axes := [axis for axis, stride in enumerate(tensor.strides) if stride < 0]:
+            raise ValueError(f"axis {reversed_axes[0]} has a negative stride, which PyTorch cannot express")
+        if not is_native:
+            return self._torch.from_dlpack(tensor.dlpack())
+        # A true view, so that record_stream and graph memory pools know the storage.
+        offset = base.storage_offset() + (tensor.address - base.data_ptr()) // base.element_size()
+        return base.as_strided(tensor.shape, tensor.strides, offset)
+
+    def caller(self, device: str) -> _core.Caller:
+        if device == "cpu":
+            return 0, self._allocate
+        # The public torch.cuda.current_stream takes microseconds to wrap the same handle.
+        return self._torch._C._cuda_getCurrentRawStream(self._device(device).index), self._allocate
+
+    def _allocate(self, shape: tuple[int, ...], dtype: str, device: str) -> Array:
+        return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device(device))
+
+
+class Foreign(Framework):
+    """Any other DLPack producer, such as CuPy or JAX.
+
+    DLPack does not reveal a producer's stream, so on a GPU the work runs on PyTorch's, and each call waits
+    for it. Results come back through the producer's `from_dlpack`, or else as NumPy or PyTorch arrays.
+    """
+
+    def __init__(self, array: Array) -> None:
+        if hasattr(array, "__array_namespace__"):
+            namespace = array.__array_namespace__()
+        else:
+            namespace = sys.modules.get(type(array).__module__.partition(".")[0])
+        self._from_dlpack = getattr(namespace, "from_dlpack", None)
+
+    def borrow(self, array: Array, argument: str) -> _core.Tensor:
+        dlpack_cuda = 2
+        if array.__dlpack_device__()[0] == dlpack_cuda:
+            return torch_framework().borrow(require_cuda().from_dlpack(array), argument)
+        return _core.borrow(array, array, argument)
+
+    def export(self, tensor: _core.Tensor) -> Array:
+        if self._from_dlpack is None:
+            return native_framework(tensor.device).export(tensor)
+        return self._from_dlpack(tensor.dlpack())
+
+    def caller(self, device: str) -> _core.Caller:
+        return native_framework(device).caller(device)
+
+    def finish(self, device: str) -> None:
+        if device != "cpu":
+            require_cuda().cuda.current_stream(device).synchronize()
+
+
+NUMPY = NumPy()
+torch_framework = cache(Torch)
+_by_type: dict[type, Framework] = {np.ndarray: NUMPY}
+
+
+def native_framework(device: str) -> Framework:
+    return NUMPY if device == "cpu" else torch_framework()
+
+
+def framework_of(array: Array, argument: str) -> Framework:
+    framework = _by_type.get(type(array))
+    if framework is None:
+        framework = _by_type[type(array)] = _recognise(array, argument)
+    return framework
+
+
+def _recognise(array: Array, argument: str) -> Framework:
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        return torch_framework()
+    if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
+        return Foreign(array)
+    raise TypeError(
+        f"{argument} must be a NumPy array, a PyTorch tensor or another DLPack array, "
+        f"got {type(array).__name__}"
+    )
+
+
+def require_cuda() -> Any:
+    """PyTorch, which holds GPU memory and streams on Python's behalf."""
+    try:
+        import torch
+    except ImportError as error:
+        raise _core.DeviceError(
+            "CUDA arrays are held by PyTorch, which is not installed: pip install 'microtile[torch]'"
+        ) from error
+    if not torch.cuda.is_available():
+        raise _core.DeviceError(
+            f"PyTorch {torch.__version__} finds no CUDA device: this needs a Hopper GPU (sm90), the NVIDIA "
+            "driver and a CUDA build of PyTorch"
+        )
+    return torch
+
+
+def dtype_name(dtype: Any, argument: str) -> str:
+    """The name of a dtype of any framework. Names pass through."""
+    if isinstance(dtype, str):
+        return dtype
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    if isinstance(dtype, np.dtype | type):
+        return str(np.dtype(dtype).name)
+    raise TypeError(f"{argument} must be a name or a NumPy or PyTorch dtype, got {dtype!r}")

@@ -1,0 +1,257 @@
+"""Block-scaled tensors over the arrays of any framework."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+from types import EllipsisType
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._frameworks import NUMPY, Array, Framework, framework_of, require_cuda, torch_framework
+
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType
+
+
+class ScaledTensor:
+    """Packed elements and their block scales.
+
+    The constructor wraps existing bytes without copying, after checking their sizes. Its arguments are also
+    the tensor's attributes.
+
+    Args:
+        data: uint8 `[..., ceil(K * bits / 8)]`, packed from the low bit up. The FP4, FP8 or int8 dtype of
+            the format's elements is accepted too, and viewed as uint8.
+        scales: uint8 (or the format's E8M0 or E4M3 dtype) `[..., ceil(K / block)]` when row-major, and flat
+            in the other layouts.
+        format: One of `FORMATS`.
+        shape: The shape in elements.
+        global_scale: NVFP4's tensor factor, a number or a float32 array that broadcasts against `shape[:-1]`.
+        scale_layout: "row_major", "nvidia_128x4", "amd_32x8" or "ascend_zz".
+        axis: The axis that blocks run along: the last, or for 8-bit formats the one before it.
+    """
+
+    __module__ = "microtile"
+
+    def __init__(
+        self,
+        data: Array,
+        scales: Array,
+        format: str,
+        shape: Sequence[int],
+        *,
+        global_scale: float | Array | None = None,
+        scale_layout: str = "row_major",
+        axis: int = -1,
+    ) -> None:
+        self._framework = framework_of(data, "data")
+        packed = self._framework.keep_bytes(data, "data")
+        self._tensor = _core.wrap(
+            packed,
+            framework_of(scales, "scales").keep_bytes(scales, "scales"),
+            format,
+            _sizes(shape),
+            _keep_factor(global_scale, packed[0].device),
+            scale_layout,
+            integer(axis, "axis", bits=32),
+        )
+        self._framework.finish(self.device)
+
+    @staticmethod
+    def _adopt(tensor: _core.ScaledTensor, framework: Framework) -> ScaledTensor:
+        result = object.__new__(ScaledTensor)
+        result._tensor = tensor
+        result._framework = framework
+        return result
+
+    @property
+    def data(self) -> Array:
+        return self._arrays[0]
+
+    @property
+    def scales(self) -> Array:
+        return self._arrays[1]
+
+    @property
+    def global_scale(self) -> Array | None:
+        """A float32 array, or None if there is no tensor factor."""
+        return self._arrays[2]
+
+    @cached_property
+    def _arrays(self) -> list[Array]:
+        parts = self._tensor.data, self._tensor.scales, self._tensor.global_scale
+        return [None if part is None else self._framework.export(part) for part in parts]
+
+    @property
+    def format(self) -> str:
+        return self._tensor.format
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._tensor.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def scale_layout(self) -> str:
+        return self._tensor.scale_layout
+
+    @property
+    def axis(self) -> int:
+        """-1 if blocks run along the last axis, else the axis counted from the front."""
+        return self._tensor.axis
+
+    @property
+    def device(self) -> str:
+        """Such as "cpu" or "cuda:0"."""
+        return self._tensor.device
+
+    @property
+    def T(self) -> ScaledTensor:
+        """A view with the last two axes swapped; the blocks move with theirs."""
+        return self._adopt(self._tensor.transpose(), self._framework)
+
+    def with_scale_layout(self, name: str) -> ScaledTensor:
+        """The same values with their scales rearranged. The data is shared."""
+        tensor = self._tensor.with_scale_layout(name, self._framework.caller(self.device))
+        self._framework.finish(self.device)
+        return self._adopt(tensor, self._framework)
+
+    def to(self, device: Any) -> ScaledTensor:
+        """This tensor if it is on `device` ("cpu", "cuda", "cuda:1" or a `torch.device`), else a copy there.
+
+        NumPy has no GPU arrays, so a copy on the GPU is held in PyTorch tensors.
+        """
+        index = _cuda_index(device)
+        destination = "cpu" if index is None else f"cuda:{index}"
+        if destination == self.device:
+            return self
+        framework = torch_framework() if self._framework is NUMPY else self._framework
+        # A copy is queued behind whatever produces its source.
+        busy = destination if self.device == "cpu" else self.device
+        tensor = self._tensor.to(index, framework.caller(busy))
+        framework.finish(busy)
+        return self._adopt(tensor, framework)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: _Index | tuple[_Index, ...]) -> ScaledTensor:
+        """A view, by integers on leading axes and slices on any. A cut inside a block is refused."""
+        tensor, axis = self._tensor, 0
+        for index in _expand_ellipsis(key, self.ndim):
+            size = tensor.shape[axis]
+            if isinstance(index, slice):
+                start, stop, step = index.indices(size)
+                if step < 0 and self._framework is not NUMPY:
+                    raise ValueError(f"a slice has step {step}, but only NumPy arrays can be reversed")
+                if (start, stop, step) != (0, size, 1):
+                    tensor = tensor.slice(axis, start, stop, integer(step, "a slice's step"))
+                axis += 1
+            elif axis == 0:
+                if not -size <= index < size:
+                    raise IndexError(f"index {index} is out of range for an axis of size {size}")
+                tensor = tensor.select(index % size)
+            else:
+                raise TypeError(
+                    f"the integer index {index} follows a slice: only leading axes can be dropped"
+                )
+        return self._adopt(tensor, self._framework)
+
+    def __repr__(self) -> str:
+        details = [f"format={self.format!r}", f"shape={self.shape}", f"device={self.device!r}"]
+        if self.scale_layout != "row_major":
+            details.append(f"scale_layout={self.scale_layout!r}")
+        if self.axis != -1:
+            details.append(f"axis={self.axis}")
+        return f"ScaledTensor({', '.join(details)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = "data", "scales", "format", "shape", "global_scale", "scale_layout", "axis"
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ScaledTensor.__init__(self, **state)
+
+
+def concatenate(parts: Iterable[ScaledTensor]) -> ScaledTensor:
+    """Joins tensors of one format along N, the axis before the last. Parts keep their own tensor factors."""
+    if isinstance(parts, ScaledTensor):
+        raise TypeError("concatenate: parts must be a sequence of ScaledTensors, got a single one")
+    parts = list(parts)
+    tensors = [unwrap(part, f"concatenate: parts[{i}]") for i, part in enumerate(parts)]
+    framework, device = (parts[0]._framework, parts[0].device) if parts else (NUMPY, "cpu")
+    joined = _core.concatenate(tensors, framework.caller(device))
+    framework.finish(device)
+    return ScaledTensor._adopt(joined, framework)
+
+
+def unwrap(value: object, argument: str) -> _core.ScaledTensor:
+    if not isinstance(value, ScaledTensor):
+        raise TypeError(f"{argument} must be a ScaledTensor, got {type(value).__name__}")
+    return value._tensor
+
+
+def integer(value: Any, argument: str, bits: int = 64) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{argument} must be an integer, got {value!r}") from None
+    if number.bit_length() >= bits:
+        raise ValueError(f"{argument} must fit in {bits} bits, got {number}")
+    return number
+
+
+def _sizes(shape: Sequence[int]) -> list[int]:
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"shape must be a sequence of integers, got {shape!r}")
+    return [integer(size, f"shape[{axis}]") for axis, size in enumerate(shape)]
+
+
+def _keep_factor(factor: float | Array | None, device: str) -> _core.Tensor | None:
+    if factor is None:
+        return None
+    if isinstance(factor, Real) and device == "cpu":
+        factor = np.array(factor, np.float32)
+    elif isinstance(factor, Real):
+        torch = require_cuda()
+        factor = torch.full((), float(factor), dtype=torch.float32, device=device)
+    return framework_of(factor, "global_scale").keep(factor, "global_scale")
+
+
+def _cuda_index(device: Any) -> int | None:
+    if str(device) == "cpu":
+        return None
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+    if match is None:
+        raise ValueError(f"unknown device {device!r}: expected 'cpu', 'cuda' or 'cuda:N'")
+    cuda = require_cuda().cuda
+    index = int(match[1] or cuda.current_device())
+    if index >= cuda.device_count():
+        raise ValueError(f"device cuda:{index} does not exist: this machine has {cuda.device_count()}")
+    return index
+
+
+def _expand_ellipsis(key: object, ndim: int) -> list[int | slice]:
+    items = key if isinstance(key, tuple) else (key,)
+    named = sum(item is not ... for item in items)
+    if named > ndim or len(items) > named + 1:
+        raise IndexError(f"too many indices for a tensor of {ndim} axes: {key!r}")
+    indices: list[int | slice] = []
+    for item in items:
+        if item is ...:
+            indices += [slice(None)] * (ndim - named)
+        elif isinstance(item, slice):
+            indices.append(item)
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            indices.append(int(item))
+        else:
+            raise TypeError(f"a ScaledTensor is indexed by integers and slices, got {type(item).__name__}")
+    return indices
