@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "microtile/types.hpp"
 
 namespace microtile {
+
+class CompiledKernel;
 
 /// What the compiler made of one tile program.
 struct KernelReport {
@@ -27,6 +30,8 @@ struct KernelReport {
 struct Explanation {
   Target target = Target::cpu;
   std::vector<KernelReport> kernels;
+  /// The same kernels, for their source and machine code.
+  std::vector<std::shared_ptr<const CompiledKernel>> compiled;
   /// Why this plan was chosen over a faster one.
   std::vector<std::string> notes;
   /// The most memory in use at once beyond the operands and the output.

@@ -68,10 +68,14 @@ void Queue::fill(const Tensor& tensor, std::uint32_t bits) const {
 
 void Queue::launch(const Program& program, const std::vector<Argument>& arguments) const {
   const runtime::BoundArguments bound = runtime::bind_arguments(arguments, target_);
-  const CompiledKernel::State& kernel = *runtime::find_kernel(program, arguments, bound, target_);
-  if (explanation_ != nullptr) return explanation_->kernels.push_back(kernel.report);
+  const auto& kernel = runtime::find_kernel(program, arguments, bound, target_);
+  if (explanation_ != nullptr) {
+    explanation_->kernels.push_back(kernel->report);
+    explanation_->compiled.push_back(std::make_shared<const CompiledKernel>(kernel));
+    return;
+  }
   runtime::check_arguments_are_on(device_, program.name, arguments);
-  kernel.run(bound.arrays, device_, context_);
+  kernel->run(bound.arrays, device_, context_);
 }
 
 void Queue::note(std::string_view reason) const {
