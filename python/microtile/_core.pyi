@@ -36,6 +36,16 @@ class Explanation:
     def notes(self) -> list[str]: ...
     @property
     def scratch_bytes(self) -> int: ...
+    @property
+    def _compiled(self) -> list[CompiledKernel]: ...
+
+@final
+class CompiledKernel:
+    name: str
+    ir: str
+    source: str
+    def binary(self) -> bytes:
+        """Needs NVRTC but no GPU. The log is compile.log, in the kernel's folder of the disk cache."""
 
 # A stream, and a function of (shape, dtype, device) that returns a contiguous array with a data_ptr().
 Caller: TypeAlias = tuple[int, Callable[[tuple[int, ...], str, str], Any] | None]

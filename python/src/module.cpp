@@ -29,6 +29,22 @@ void bind_errors(nb::module_& module) {
   });
 }
 
+nb::bytes binary_of(const CompiledKernel& kernel) {
+  std::string_view binary;
+  {
+    const nb::gil_scoped_release unlocked;
+    binary = kernel.binary();
+  }
+  return nb::bytes(binary.data(), binary.size());
+}
+
+std::vector<CompiledKernel> compiled_kernels(const Explanation& explanation) {
+  std::vector<CompiledKernel> kernels;
+  kernels.reserve(explanation.compiled.size());
+  for (const auto& kernel : explanation.compiled) kernels.push_back(*kernel);
+  return kernels;
+}
+
 void bind_reports(nb::module_& module) {
   const auto print = [](const KernelReport& self) { return to_string(self); };
   nb::class_<KernelReport>(module, "KernelReport", "What the compiler made of one tile program.")
@@ -41,11 +57,18 @@ void bind_reports(nb::module_& module) {
       .def_ro("stages", &KernelReport::stages, "Depth of the pipeline; zero on the CPU.")
       .def("__repr__", print);
 
+  nb::class_<CompiledKernel>(module, "CompiledKernel")
+      .def_prop_ro("name", [](const CompiledKernel& self) { return self.report().name; })
+      .def_prop_ro("ir", &CompiledKernel::ir)
+      .def_prop_ro("source", &CompiledKernel::source)
+      .def("binary", binary_of);
+
   nb::class_<Explanation>(module, "Explanation", "What an operation would run. str() gives the report.")
       .def_prop_ro("target", [](const Explanation& self) { return name(self.target); })
       .def_ro("kernels", &Explanation::kernels, "In the order of their launch.")
       .def_ro("notes", &Explanation::notes, "Why this plan was chosen over a faster one.")
       .def_ro("scratch_bytes", &Explanation::scratch_bytes, "Memory used beyond the operands and the output.")
+      .def_prop_ro("_compiled", compiled_kernels)
       .def("__repr__", [](const Explanation& self) { return to_string(self); });
 }
 
