@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from functools import cache
@@ -224,6 +225,20 @@ def require_cuda() -> Any:
             "driver and a CUDA build of PyTorch"
         )
     return torch
+
+
+def cuda_index(device: Any) -> int | None:
+    """The index of a CUDA device that exists, or None for the CPU."""
+    if str(device) == "cpu":
+        return None
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+    if match is None:
+        raise ValueError(f"unknown device {device!r}: expected 'cpu', 'cuda' or 'cuda:N'")
+    cuda = require_cuda().cuda
+    index = int(match[1] or cuda.current_device())
+    if index >= cuda.device_count():
+        raise ValueError(f"device cuda:{index} does not exist: this machine has {cuda.device_count()}")
+    return index
 
 
 def dtype_name(dtype: Any, argument: str) -> str:

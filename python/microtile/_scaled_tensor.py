@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Real
@@ -13,7 +12,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from . import _core
-from ._frameworks import NUMPY, Array, Framework, framework_of, require_cuda, torch_framework
+from ._frameworks import NUMPY, Array, Framework, cuda_index, framework_of, require_cuda, torch_framework
 
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType
 
@@ -129,7 +128,7 @@ class ScaledTensor:
 
         NumPy has no GPU arrays, so a copy on the GPU is held in PyTorch tensors.
         """
-        index = _cuda_index(device)
+        index = cuda_index(device)
         destination = "cpu" if index is None else f"cuda:{index}"
         if destination == self.device:
             return self
@@ -224,19 +223,6 @@ def _keep_factor(factor: float | Array | None, device: str) -> _core.Tensor | No
         torch = require_cuda()
         factor = torch.full((), float(factor), dtype=torch.float32, device=device)
     return framework_of(factor, "global_scale").keep(factor, "global_scale")
-
-
-def _cuda_index(device: Any) -> int | None:
-    if str(device) == "cpu":
-        return None
-    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
-    if match is None:
-        raise ValueError(f"unknown device {device!r}: expected 'cpu', 'cuda' or 'cuda:N'")
-    cuda = require_cuda().cuda
-    index = int(match[1] or cuda.current_device())
-    if index >= cuda.device_count():
-        raise ValueError(f"device cuda:{index} does not exist: this machine has {cuda.device_count()}")
-    return index
 
 
 def _expand_ellipsis(key: object, ndim: int) -> list[int | slice]:

@@ -1,0 +1,126 @@
+"""The `microtile` command. Results go to stdout, progress to stderr, and misuse gives one line."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from . import CompileError, DeviceError, __version__, _bench
+
+app = typer.Typer(add_completion=False)
+
+_FAILED = 1
+_MISUSED = 2
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    """Block-scaled GEMM on CPUs and Hopper GPUs."""
+    if version:
+        print(f"microtile {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        raise ValueError("a command is missing: see microtile --help")
+
+
+@app.command()
+def bench(
+    file: Annotated[
+        Path | None,
+        Argument(help="A safetensors file whose matrices are the weights, instead of random ones."),
+    ] = None,
+    m: Annotated[str, Option("-m", metavar="SIZES", help="Rows of the activations.")] = "1,16,256",
+    n: Annotated[
+        str | None, Option("-n", metavar="SIZES", help="Rows of the weights.", show_default="4096")
+    ] = None,
+    k: Annotated[
+        str | None, Option("-k", metavar="SIZES", help="Columns of both.", show_default="4096")
+    ] = None,
+    a: Annotated[
+        str | None,
+        Option(
+            "-a",
+            metavar="TYPES",
+            help="The activations' dtypes or formats; 'same' follows the weights.",
+            show_default="float32 on the CPU, bfloat16 on a GPU",
+        ),
+    ] = None,
+    b: Annotated[str, Option("-b", metavar="TYPES", help="The weights' dtypes or formats.")] = "mxfp4",
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    precision: Annotated[str, Option(help="highest, high or fast.")] = "high",
+    pattern: Annotated[
+        str | None, Option("--filter", metavar="REGEX", help="Only the file's matrices whose names match.")
+    ] = None,
+    transpose: Annotated[
+        bool, Option("--transpose", help="The file stores K by N, as GPT-2 does, instead of N by K.")
+    ] = False,
+    rounds: Annotated[int, Option(min=1, help="How many turns each side is timed for.")] = 7,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Check gemm against float64, and time it against a dense product.
+
+    Sizes and types are comma-separated lists, and every combination is run. A wrong result exits with 1.
+    """
+    weights: Sequence[_bench.Weight]
+    if file is None:
+        if pattern is not None or transpose:
+            raise ValueError("--filter and --transpose need a safetensors file")
+        rows, columns = _sizes("4096" if n is None else n, "-n"), _sizes("4096" if k is None else k, "-k")
+        weights = [_bench.Weight(n, k) for n in rows for k in columns]
+    elif n is not None or k is not None:
+        raise ValueError(f"-n and -k cannot be given with a file: the sizes are those in {file}")
+    else:
+        weights = _bench.weights_in(file, pattern or "", transpose=transpose)
+
+    default_type = "float32" if device == "cpu" else "bfloat16"
+    pairings = _bench.pairings(_items(default_type if a is None else a), _items(b))
+    cases = _bench.cases(weights, pairings, _sizes(m, "-m"), precision)
+    backend = _bench.backend_for(device)
+
+    results = []
+    for number, case in enumerate(cases, 1):
+        print(f"[{number}/{len(cases)}] {case}", file=sys.stderr)
+        results.append(_bench.measure(case, backend, rounds))
+    (_bench.print_json if as_json else _bench.print_table)(results, backend)
+
+    if wrong := [result for result in results if not result.correct]:
+        _complain(f"{len(wrong)} of {len(results)} results are wrong, the first being {wrong[0].case}")
+        raise typer.Exit(_FAILED)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _sizes(text: str, option: str) -> list[int]:
+    if not all(item.isdecimal() and 0 < int(item) < 2**31 for item in _items(text)):
+        raise ValueError(f"{option} takes sizes from 1 to 2^31 - 1, separated by commas, got {text!r}")
+    return [int(item) for item in _items(text)]
+
+
+def _complain(message: object) -> None:
+    print("microtile:", *str(message).split(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line and returns its exit status."""
+    try:
+        return int(typer.main.get_command(app).main(arguments, "microtile", standalone_mode=False) or 0)
+    except (ValueError, OSError) as error:
+        _complain(error)
+        return _MISUSED
+    except (CompileError, DeviceError, MemoryError) as error:
+        _complain(error)
+        return _FAILED
+    except Exception as error:
+        # The parser's errors have no public base class that every version of Typer shares.
+        if not hasattr(error, "format_message"):
+            raise
+        _complain(error.format_message())
+        return _MISUSED
