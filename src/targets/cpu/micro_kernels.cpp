@@ -1,0 +1,25 @@
+#include "targets/cpu/micro_kernels.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "microtile/error.hpp"
+
+namespace microtile::cpu {
+
+const MicroKernels& select_micro_kernels() {
+  const char* variable = std::getenv("MICROTILE_CPU");
+  const std::string_view wanted = variable != nullptr ? variable : "";
+  std::vector<std::string_view> names;
+  for (const MicroKernels* kernels : {avx2_kernels(), portable_kernels()}) {
+    if (kernels == nullptr) continue;
+    if (wanted.empty() || wanted == kernels->name()) return *kernels;
+    names.push_back(kernels->name());
+  }
+  throw ValueError(
+      fmt::format("MICROTILE_CPU is '{}': this processor runs {}", wanted, fmt::join(names, ", ")));
+}
+
+}  // namespace microtile::cpu
