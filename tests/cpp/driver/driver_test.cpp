@@ -1,0 +1,184 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "ir/trace.hpp"
+#include "microtile/microtile.hpp"
+#include "runtime/arguments.hpp"
+#include "runtime/memory.hpp"
+#include "stand_in.hpp"
+#include "targets/cuda/launcher.hpp"
+#include "targets/cuda/nvrtc.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+namespace T = language;
+using stand_in::state;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+template <class Value>
+Value parameter(void** parameters, int index) {
+  return *static_cast<const Value*>(parameters[index]);
+}
+
+class Driver : public testing::Test {
+ protected:
+  void SetUp() override {
+    state().modules = 0;
+    state().stream_frees = 0;
+    state().on_launch = [](const LaunchConfig&, void**) {};
+  }
+  void TearDown() override {
+    state().capturing = nullptr;
+    EXPECT_EQ(stand_in::current_device(), -1);
+    EXPECT_EQ(state().allocations, 0);
+  }
+
+  static runtime::BoundArguments bind(const Shape& shape) {
+    const std::vector<Argument> arguments = {{"x", Tensor(nullptr, DType::bfloat16, shape)}};
+    return runtime::bind_arguments(arguments, Target::sm90);
+  }
+
+  /// Two blocks for every 64 rows of each matrix of one array, which has a tensor map.
+  static Module example() {
+    const auto body = [](std::span<const T::Buffer> x) {
+      const T::Kernel block({x[0].shape(0), T::ceildiv(x[0].shape(1), 64)}, {.splits = 2});
+    };
+    return {.entry = "example",
+            .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
+            .tensor_maps = {{0, 64, 128, true}},
+            .report = {.threads = 384, .shared_bytes = 100000}};
+  }
+
+  void launch(const Shape& shape, int device = 0) {
+    const std::vector<ir::ArrayRef> arrays = bind(shape).arrays;
+    const Gpu& gpu = open_hopper(device);
+    launcher_.launch("cubin", launcher_.count_blocks(arrays, gpu.num_cores), arrays, gpu, context_.stream);
+  }
+
+  Launcher launcher_{example()};
+  Context context_{.stream = this};
+};
+
+TEST_F(Driver, SaysWhatIsNeeded) {
+  EXPECT_THAT([&] { Queue(Target::sm90, Device::cuda(2), context_); },
+              ThrowsMessage<DeviceError>(AllOf(HasSubstr("needs a GPU of compute capability 9.0"),
+                                               HasSubstr("cuda:2 is A100, of compute capability 8.0"))));
+  EXPECT_THAT([&] { Queue(Target::sm90, Device::cuda(3), context_); },
+              ThrowsMessage<DeviceError>(HasSubstr("there is no cuda:3")));
+  setenv("MICROTILE_NVRTC", "/nowhere/libnvrtc.so", 1);
+  EXPECT_THAT(toolchain_sm90, ThrowsMessage<DeviceError>(AllOf(HasSubstr("needs NVRTC 12 or 13"),
+                                                               HasSubstr("/nowhere/libnvrtc.so"))));
+}
+
+TEST_F(Driver, PassesTheGridAndParametersThatAModuleDeclares) {
+  int launches = 0;
+  state().on_launch = [&](const LaunchConfig& config, void** values) {
+    ++launches;
+    EXPECT_THAT(config.grid, ElementsAre(6, 1, 1));
+    EXPECT_THAT(config.block, ElementsAre(384, 1, 1));
+    EXPECT_EQ(config.shared_bytes, 100000);
+    EXPECT_EQ(config.stream, context_.stream);
+    ASSERT_EQ(config.num_attributes, 2);
+    EXPECT_EQ(config.attributes[0].id, kProgrammaticStreamSerialization);
+    EXPECT_EQ(config.attributes[0].value[0], 1);
+    EXPECT_EQ(config.attributes[1].id, kClusterDimension);
+    EXPECT_THAT(std::span(config.attributes[1].value).first(3), ElementsAre(2, 1, 1));
+
+    EXPECT_EQ(parameter<void*>(values, 0), nullptr);
+    EXPECT_THAT((Shape{parameter<int>(values, 1), parameter<int>(values, 2), parameter<int>(values, 3),
+                       parameter<std::int64_t>(values, 4), parameter<std::int64_t>(values, 5),
+                       parameter<int>(values, 6)}),
+                ElementsAre(1, 130, 72, 0, 72, 114));
+    const auto map = parameter<stand_in::TensorMap>(values, 7);
+    EXPECT_THAT(map.shape, ElementsAre(144, 130, 1, 0));
+    EXPECT_EQ(map.strides[0], 144);
+    EXPECT_THAT(map.box, ElementsAre(128, 64, 1, 0));
+    EXPECT_EQ(map.swizzle, 3);
+  };
+  launch({1, 130, 72});
+  EXPECT_EQ(launches, 1);
+}
+
+TEST_F(Driver, AnEmptyArrayGetsAZeroedMap) {
+  std::uint32_t box_bytes = 1;
+  state().on_launch = [&](const LaunchConfig&, void** values) {
+    box_bytes = parameter<stand_in::TensorMap>(values, 7).box[0];
+  };
+  launch({2, 8, 0});
+  EXPECT_EQ(box_bytes, 0);
+}
+
+TEST_F(Driver, CountsEmptyGridsAndRefusesOversizedOnes) {
+  EXPECT_EQ(launcher_.count_blocks(bind({5, 0, 64}).arrays, 1), 0);
+  EXPECT_THAT(
+      [&] {
+        launch({1 << 20, 1 << 16, 8});
+      },
+      ThrowsMessage<ValueError>(HasSubstr("the grid has 2147483648 blocks")));
+}
+
+TEST_F(Driver, LoadsOncePerDeviceFromFreshThreadsDuringACapture) {
+  state().capturing = context_.stream;
+  std::array<std::thread, 8> threads;
+  for (int i = 0; i < 8; ++i) {
+    threads[i] = std::thread([this, i] {
+      EXPECT_NO_THROW(launch({2, 1, 64}, i % 2));
+      EXPECT_EQ(stand_in::current_device(), -1);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_EQ(state().modules, 2);
+}
+
+TEST_F(Driver, RestoresTheCallersContext) {
+  const ContextScope callers(open_gpu(1));
+  launch({1, 1, 64}, 0);
+  EXPECT_EQ(stand_in::current_device(), 1);
+}
+
+TEST_F(Driver, FillsAndCopiesScratchInStreamOrder) {
+  const Queue queue(Target::sm90, Device::cuda(), context_);
+  std::array<std::uint32_t, 2> words{};
+  {
+    const Tensor scratch = queue.scratch({2}, DType::uint32);
+    queue.fill(scratch, 0x7F800000);
+    copy_bytes(words.data(), Device::cpu(), scratch.data(), scratch.device(), sizeof words, context_);
+    queue.fill(queue.scratch({0}, DType::uint8), 0);
+  }
+  EXPECT_THAT(words, ElementsAre(0x7F800000, 0x7F800000));
+  EXPECT_EQ(state().stream_frees, 1);
+}
+
+TEST_F(Driver, AResultIsFreedWithoutItsStream) {
+  Tensor::empty({4}, DType::float32, Device::cuda(), context_);
+  EXPECT_EQ(state().stream_frees, 0);
+}
+
+TEST_F(Driver, AGraphKeepsTheResultsThatItWrites) {
+  state().capturing = context_.stream;
+  Tensor::empty({4}, DType::float32, Device::cuda(), context_);
+  state().capturing = nullptr;
+  Tensor::empty({4}, DType::float32, Device::cuda());
+  EXPECT_EQ(state().allocations, 1);
+  for (const auto& destroy : std::exchange(state().graph_destructors, {})) destroy();
+  Tensor::empty({4}, DType::float32, Device::cuda());
+}
+
+TEST_F(Driver, DroppingATensorDoesNotDisturbACapture) {
+  std::optional<Tensor> earlier = Tensor::empty({4}, DType::float32, Device::cuda());
+  state().capturing = context_.stream;
+  earlier.reset();
+  EXPECT_EQ(state().stream_frees, 0);
+  state().capturing = nullptr;
+  Tensor::empty({4}, DType::float32, Device::cuda());
+}
+
+}  // namespace
+}  // namespace microtile::cuda

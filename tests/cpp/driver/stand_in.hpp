@@ -1,0 +1,38 @@
+// A stand-in for libcuda, with host memory for device memory. It enforces the driver's rules on contexts,
+// graph capture and tensor maps. Devices 0 and 1 are Hoppers, and device 2 is not.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <vector>
+
+#include "targets/cuda/driver.hpp"
+
+namespace stand_in {
+
+/// What it writes into a tensor map.
+struct TensorMap {
+  void* data;
+  std::array<std::uint64_t, 4> shape;
+  std::array<std::uint64_t, 3> strides;
+  std::array<std::uint32_t, 4> box;
+  int swizzle;
+};
+
+struct State {
+  /// A blocking stream that is being captured in global mode, or null.
+  void* capturing = nullptr;
+  /// What the captured graph does when it is destroyed.
+  std::vector<std::function<void()>> graph_destructors;
+  std::function<void(const microtile::cuda::LaunchConfig&, void** parameters)> on_launch;
+  std::atomic<int> modules = 0;
+  std::atomic<int> allocations = 0;
+  /// How many allocations were freed in the order of a stream.
+  std::atomic<int> stream_frees = 0;
+};
+
+State& state();
+/// The device whose context is current on this thread, or -1.
+int current_device();
+
+}  // namespace stand_in
