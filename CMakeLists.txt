@@ -11,7 +11,9 @@ endif()
 # Scanning needs a tool that a compiler may come without, and there are no modules to find.
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-find_package(fmt REQUIRED)
+# Under pip, a system without fmt takes it from the cmeel-fmt wheel, a build requirement.
+list(TRANSFORM CMAKE_PREFIX_PATH APPEND /cmeel.prefix OUTPUT_VARIABLE wheel_prefixes)
+find_package(fmt CONFIG REQUIRED PATHS ${wheel_prefixes})
 find_package(OpenMP REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
