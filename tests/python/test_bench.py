@@ -5,11 +5,11 @@ from importlib import import_module
 
 import ml_dtypes
 import numpy as np
-import oracle
 import pytest
 from safetensors.numpy import save_file
 
 import microtile as mt
+import oracle
 from microtile._bench import reference
 from microtile._bench.cpu import CpuBackend
 from microtile._cli import main

@@ -1,0 +1,100 @@
+"""Fixtures and markers.
+
+    pytest tests/python                   everything that this machine can run
+    pytest tests/python -m gpu -n 16      the GPU tests, in parallel with pytest-xdist
+    pytest tests/python -m huge           the CPU tests that need about 12 GB of memory
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python -m pytest tests/python -m "gpu and sanitizer"
+
+MICROTILE_VECTORS names a folder of other implementations' output to compare with. Compiled kernels are kept in
+.kernel_cache, unless MICROTILE_CACHE_DIR is set.
+"""
+
+import os
+import zlib
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+MARKERS = {
+    "gpu": "runs on an sm90 GPU through PyTorch",
+    "sanitizer": "one test for each path through the GPU kernels, to run under compute-sanitizer",
+    "huge": "has more than 2^31 elements on the CPU; runs only when selected with -m",
+}
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    os.environ.setdefault("MICROTILE_CACHE_DIR", str(config.rootpath / ".kernel_cache"))
+    # The oracle's idle threads would spin on the library's cores. NumPy reads this when it is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@cache
+def has_gpu():
+    if find_spec("torch") is None:
+        return False
+    import torch
+
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an sm90 GPU and PyTorch")
+    if item.get_closest_marker("huge") and "huge" not in item.config.option.markexpr:
+        pytest.skip("needs much memory: select it with -m huge")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """NumPy on the CPU, and PyTorch on the GPU. A test may also ask for "torch_cpu"."""
+    from devices import Device, TorchDevice
+
+    if request.param == "cuda":
+        return request.getfixturevalue("cuda")
+    if request.param == "torch_cpu":
+        pytest.importorskip("torch")
+        return TorchDevice("cpu")
+    return Device()
+
+
+@pytest.fixture
+def cuda():
+    import torch
+
+    from devices import TorchDevice
+
+    yield TorchDevice("cuda")
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError as error:
+        # A fault ruins the process's CUDA context, and every later test would be blamed for it. pytest-xdist
+        # replaces a worker that exits.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        pytest.exit(f"the GPU faulted: {error}", returncode=1)
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name, so that a failure repeats on its own."""
+    import numpy as np
+
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """Reads one file of golden vectors by name."""
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+    from safetensors.numpy import load_file
+
+    folder = Path(
+        os.environ.get("MICROTILE_VECTORS", Path(__file__).resolve().parents[3] / "shared" / "vectors")
+    )
+    if not folder.is_dir():
+        pytest.skip("no golden vectors: set MICROTILE_VECTORS")
+    return cache(lambda name: load_file(folder / f"{name}.safetensors"))

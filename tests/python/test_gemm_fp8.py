@@ -1,0 +1,215 @@
+"""Products large enough for sm90 to fold their scales into E4M3, and the rows that it must not fold.
+
+The CPU runs them too: it has no such path, and must give the same answers.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import microtile as mt
+import operands
+import oracle
+from checks import assert_close, assert_equal
+from oracle import FORMATS, Scaled
+
+# How many block exponents of each format E4M3 holds without loss.
+SPANS = {"mxfp4": 15, "mxfp6_e2m3": 12, "mxfp6_e3m2": 10}
+M, N, K = 530, 648, 512
+
+
+def pairings(*chosen):
+    return pytest.mark.parametrize("types", chosen, ids="-".join)
+
+
+def random_pair(rng, types=("mxfp4", "mxfp4"), m=M, n=N, k=K):
+    return operands.random(rng, types[0], (m, k)), operands.random(rng, types[1], (n, k))
+
+
+def uses_fp8(a, b, **options):
+    kernels = mt.explain(mt.gemm, a, b, target="sm90", **options).kernels
+    return any("e4m3" in line and "wgmma" in line for kernel in kernels for line in kernel.instructions)
+
+
+def wide_pair(rng, a_rows, b_rows, **sizes):
+    """Rows too wide to fold, whose large blocks meet only zeros: the small blocks make the whole result."""
+    a, b = random_pair(rng, **sizes)
+    first, second = (np.arange(a.shape[-1]) // 32 == block for block in (0, 1))
+    a, b = operands.zeroed(a, second), operands.zeroed(b, first)
+    a.scales[a_rows, 0] += 30
+    b.scales[b_rows, 1] += 30
+    return a, b
+
+
+@pytest.mark.parametrize(
+    ("a_type", "b_type", "size", "precision", "expected"),
+    [
+        ("mxfp4", "mxfp4", M, "high", True),
+        ("mxfp6_e2m3", "mxfp6_e3m2", M, "high", True),
+        ("mxfp8_e4m3", "mxfp4", M, "fast", True),
+        ("mxfp8_e4m3", "mxfp4", M, "high", False),
+        ("mxfp4", "mxfp4", M, "highest", False),
+        ("mxfp4", "mxfp4", 16, "high", False),
+        ("nvfp4", "nvfp4", M, "fast", False),
+        ("mxint8", "mxfp4", M, "high", False),
+        ("bfloat16", "mxfp4", M, "high", False),
+    ],
+)
+def test_which_products_fold(a_type, b_type, size, precision, expected):
+    assert (
+        uses_fp8(operands.blank(a_type, (size, K)), operands.blank(b_type, (N, K)), precision=precision)
+        == expected
+    )
+
+
+@pairings(
+    pytest.param(("mxfp4", "mxfp4"), marks=pytest.mark.sanitizer),
+    *((a, b) for a in SPANS for b in SPANS if (a, b) != ("mxfp4", "mxfp4")),
+)
+def test_every_pairing(device, rng, types):
+    a, b = random_pair(rng, types)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pytest.mark.parametrize("shape", [(513, 521, 333), (512, 512, 32), (2310, 2824, 416)], ids=str)
+def test_ragged_shapes(device, rng, shape):
+    a, b = random_pair(rng, ("mxfp4", "mxfp6_e2m3"), *shape)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pairings(("mxfp4", "mxfp4"), ("mxfp6_e2m3", "mxfp6_e3m2"))
+def test_the_longest_k(device, rng, types):
+    a, b = random_pair(rng, types, 512, 512, 32768)
+    sample = Scaled(a.format, a.codes[::9], a.scales[::9])
+    assert_close(device.gemm(a, b)[::9], oracle.gemm(sample, b), what="every ninth row")
+
+
+@pairings(("mxfp4", "mxfp4"), ("mxfp6_e2m3", "mxfp6_e3m2"))
+def test_all_positive_sums_are_promoted(device, rng, types):
+    """FP8 sums are truncated, which biases them when nothing cancels: by 6% if they are never promoted."""
+    a, b = (operands.absolute(q) for q in random_pair(rng, types, k=8192))
+    want = oracle.gemm(a, b)
+    assert np.abs(device.gemm(a, b) / want - 1).max() < 2e-3
+
+
+@pytest.mark.parametrize("side", ["a", "b"])
+@pytest.mark.parametrize("beyond", [0, 1], ids=["inside", "outside"])
+@pytest.mark.parametrize("format", SPANS)
+def test_spans_at_the_limit(device, rng, format, beyond, side):
+    """Each output is one code from a row's smallest block, so a lost bit shows as an inequality."""
+    codes = rng.integers(len(FORMATS[format].element.values), size=(N, K), dtype=np.uint8)
+    scales = np.repeat(rng.integers(100, 140, (N, 1), np.uint8), K // 32, axis=1)
+    scales[np.arange(N), rng.integers(K // 32, size=N)] += SPANS[format] - 1 + beyond
+    spanning = Scaled(format, codes, scales)
+    picking = operands.exactly(format, np.eye(K)[np.arange(M) % K])
+    a, b = (spanning, picking) if side == "a" else (picking, spanning)
+    assert_equal(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pytest.mark.parametrize(
+    ("a_rows", "b_rows"),
+    [
+        pytest.param([3], [N - 1], marks=pytest.mark.sanitizer, id="both"),
+        pytest.param([M - 1], [], id="last_of_a"),
+        pytest.param([], [130, 300], id="two_of_b"),
+        pytest.param(slice(None), slice(None), id="all"),
+    ],
+)
+def test_wide_rows_among_narrow_ones(device, rng, a_rows, b_rows):
+    a, b = wide_pair(rng, a_rows, b_rows)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+def test_wide_rows_among_many_tiles(device, rng):
+    a, b = wide_pair(rng, [0, 1000, 2309], [129, 2823], m=2310, n=2824, k=256)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+def test_each_tile_accumulates_once(device, rng):
+    a, b = wide_pair(rng, [200], [5, 600])
+    bias, old = operands.random(rng, "float32", (N,)), operands.random(rng, "float32", (M, N))
+    got = device.gemm(a, b, bias=bias, activation="relu", old=old)
+    assert_close(got, oracle.gemm(a, b, bias, "relu") + old)
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one_b", "b_for_each"])
+def test_a_wide_row_in_one_batch(device, rng, shared):
+    a = operands.random(rng, "mxfp4", (3, M, K))
+    b = operands.zeroed(operands.random(rng, "mxfp4", (N, K) if shared else (3, N, K)), np.arange(K) < 32)
+    a.scales[1, 140, 0] += 30
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+def test_quantized_output_with_wide_rows(device, rng):
+    a, b = (device.put(q) for q in wide_pair(rng, [200], [5, 600]))
+    want = oracle.quantize(device.gemm(a, b), "mxfp8_e4m3")
+    assert_equal(oracle.values(device.get(mt.gemm(a, b, out_dtype="mxfp8"))), oracle.values(want))
+
+
+@pytest.mark.parametrize("format", SPANS)
+def test_zero_blocks_do_not_count(device, rng, format):
+    """Whatever their scale bytes and signs, they change neither the values nor the path taken."""
+    blocks = rng.random((M, K // 32)) < 0.3
+    blocks[7] = True
+    a, b = random_pair(rng, (format, format))
+    a = operands.zeroed(a, blocks.repeat(32, axis=1))
+    negative_zero = len(FORMATS[format].element.values) // 2
+    odd = replace(
+        a,
+        codes=np.where(blocks.repeat(32, axis=1), rng.choice(np.uint8([0, negative_zero]), a.shape), a.codes),
+        scales=np.where(blocks, rng.choice(np.uint8([0, 1, 60, 200, 254]), blocks.shape), a.scales),
+    )
+    got = device.gemm(odd, b)
+    assert_close(got, oracle.gemm(a, b))
+    assert_equal(got, device.gemm(a, b), "against ordinary scale bytes")
+
+
+def test_a_nan_scale_spoils_one_row_or_column(device, rng):
+    a, b = random_pair(rng)
+    a.scales[3, 2] = a.scales[400, 0] = b.scales[N - 1, -1] = 255
+    a.codes[400, :32] = 0
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pairings(("mxfp4", "mxfp4"), ("mxfp6_e2m3", "mxfp6_e3m2"))
+def test_operands_at_the_ends_of_the_range(device, rng, types):
+    a, b = random_pair(rng, types)
+    want = oracle.gemm(a, b)
+    shifts = [(-96, 96), (96, -96), (-96, 0), (0, 92), (-49, -49), (46, 46)]
+    for a_shift, b_shift in [*shifts, (rng.integers(-46, 47, (M, 1)), rng.integers(-46, 47, (N, 1)))]:
+        got = device.gemm(operands.shifted(a, a_shift), operands.shifted(b, b_shift)).astype(np.float64)
+        what = f"a * 2^{a_shift}, b * 2^{b_shift}" if np.isscalar(a_shift) else "rows far apart"
+        assert_close(np.ldexp(got, -a_shift - np.transpose(b_shift)), want, what=what)
+
+
+@pytest.mark.parametrize("format", SPANS)
+def test_unit_codes_under_bytes_0_and_254(device, format):
+    low, high = (operands.shifted(operands.exactly(format, np.ones((M, K))), shift) for shift in (-127, 127))
+    assert_equal(device.gemm(low, high), np.full((M, M), K), "bytes 0 and 254")
+    assert_equal(device.gemm(high, low), np.full((M, M), K), "bytes 254 and 0")
+
+
+@pytest.mark.parametrize("layout", oracle.LAYOUTS[1:])
+def test_scale_layouts(device, rng, layout):
+    a, b = wide_pair(rng, [200], [])
+    assert_close(device.gemm(device.put(a, layout=layout), device.put(b, layout=layout)), oracle.gemm(a, b))
+
+
+@pairings(("mxfp8_e4m3", "mxfp8_e4m3"), ("mxfp8_e5m2", "mxfp4"))
+def test_fast_mxfp8_loses_only_bits_far_below_the_largest(device, rng, types):
+    a, b = random_pair(rng, types)
+    assert_close(device.gemm(a, b, precision="fast"), oracle.gemm(a, b))
+
+
+@pairings(("mxfp8_e4m3", "mxfp8_e4m3"), ("mxfp8_e5m2", "mxfp4"))
+def test_fast_mxfp8_keeps_nan(device, rng, types):
+    a, b = random_pair(rng, types)
+    a.codes[5, 100], b.scales[300, 3] = 0x7F, 255
+    assert_close(device.gemm(a, b, precision="fast"), oracle.gemm(a, b))
+
+
+def test_high_mxfp8_is_never_rounded(device, rng):
+    a, b = random_pair(rng, ("mxfp8_e4m3", "mxfp4"))
+    a, b = operands.shifted(a, 14 * (np.arange(K // 32) == 0)), operands.zeroed(b, np.arange(K) < 32)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
