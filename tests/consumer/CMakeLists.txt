@@ -1,6 +1,0 @@
-cmake_minimum_required(VERSION 3.22)
-project(consumer LANGUAGES CXX)
-
-find_package(microtile 0.1 REQUIRED)
-add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE microtile::microtile)
