@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,6 +31,12 @@ struct Tile {
 
 /// A GPU's block keeps its tile in registers; a CPU's prefetcher wants long rows.
 Tile tile_for(const Queue& queue) { return queue.target() == Target::cpu ? Tile{16, 1024} : Tile{16, 512}; }
+
+/// The CPU reduces the whole of a fragment, also where it lies past an edge, so its tiles fit more closely.
+Tile reduction_tile_for(const Queue& queue, std::int64_t rows) {
+  if (queue.target() != Target::cpu) return tile_for(queue);
+  return rows < 8 ? Tile{1, 1024} : Tile{8, 512};
+}
 
 /// The same memory as integers, so that one kernel moves every type of a width and no NaN is touched.
 Tensor as_bits(const Tensor& tensor) {
@@ -89,7 +96,7 @@ void copy_scales(const Queue& queue, const ScaledTensor& src, const ScaledTensor
 void absmax(const Queue& queue, const Tensor& x, const Tensor& largest) {
   // Atomics on one address take turns, so a few blocks walk over all the tiles and each reports once.
   constexpr int kBlocksPerCore = 4;
-  const Tile tile = tile_for(queue);
+  const Tile tile = reduction_tile_for(queue, x.shape()[1]);
   const auto body = [=](Buffers buffers) {
     const auto &X = buffers[0], &Largest = buffers[1];
     const auto down = T::ceildiv(X.shape(1), tile.rows);

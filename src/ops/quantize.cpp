@@ -25,17 +25,18 @@ bool wastes_tiles(const Tensor& x) {
 /// Whether the pair is one unbroken run of blocks, which may be cut into rows anywhere between two of them.
 bool is_one_run(const Tensor& x, const ScaledTensor& q) {
   const std::int64_t columns = x.shape().back();
-  return (columns % q.format().block == 0 || columns == x.size()) && x.is_contiguous() &&
-         q.data().is_contiguous() && q.scale_layout() == ScaleLayout::row_major &&
+  const bool evenly_spaced = columns == x.size() || (columns % q.format().block == 0 && x.is_contiguous());
+  return evenly_spaced && q.data().is_contiguous() && q.scale_layout() == ScaleLayout::row_major &&
          q.scales().is_contiguous() && (!q.global_scale() || q.global_scale()->size() == 1);
 }
 
 void launch_as_wide_rows(const Tensor& x, const ScaledTensor& q, const Launch& launch) {
   constexpr std::int64_t kWidth = 1024;
   const Format& format = q.format();
+  const std::int64_t step = x.strides().back();
   const auto part = [&](std::int64_t start, std::int64_t rows, std::int64_t columns) {
     const Shape shape{1, rows, columns};
-    launch(x.view(shape, {}, start),
+    launch(x.view(shape, {0, kWidth * step, step}, start * step),
            {q.data().view(data_shape(format, shape, 2), {}, packed_bytes(format, start)),
             q.scales().view(scales_shape(format, shape, 2, q.scale_layout()), {}, start / format.block),
             format,
