@@ -3,10 +3,12 @@
     pytest tests/python                   everything that this machine can run
     pytest tests/python -m gpu -n 16      the GPU tests, in parallel with pytest-xdist
     pytest tests/python -m huge           the CPU tests that need about 12 GB of memory
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python -m pytest tests/python -m "gpu and sanitizer"
+    compute-sanitizer python -m pytest tests/python -m "gpu and sanitizer"
 
-MICROTILE_VECTORS names a folder of other implementations' output to compare with. Compiled kernels are kept in
-.kernel_cache, unless MICROTILE_CACHE_DIR is set.
+The sanitizer sees the edges of each array only with PYTORCH_NO_CUDA_MEMORY_CACHING=1.
+
+MICROTILE_VECTORS names a folder of other implementations' output to compare with. Compiled kernels are
+kept in .kernel_cache, unless MICROTILE_CACHE_DIR is set.
 """
 
 import os

@@ -6,7 +6,6 @@ import numpy as np
 
 import microtile as mt
 import oracle
-from checks import assert_equal
 from oracle import DENSE, FORMATS, Scaled
 
 # As a float of any width, an FP8 code or an MX scale, this byte is NaN.
@@ -132,10 +131,9 @@ class Guarded:
         contents = self._window(storage).copy()
         bits = storage.view(f"u{storage.itemsize}")
         self._window(bits)[...] = untouched = np.iinfo(bits.dtype).max
-        if self._pitch:
-            bits = np.pad(bits, (-self._margin % self._pitch,) * 2, constant_values=untouched).reshape(
-                -1, self._pitch
+        if (written := np.flatnonzero(bits != untouched) - self._margin).size:
+            places = [list(divmod(int(offset), self._pitch)) for offset in written[[0, -1]]]
+            raise AssertionError(
+                f"{written.size} guards written around {list(self._shape)}, from {places[0]} to {places[1]}"
             )
-        first_row = oracle.ceildiv(self._margin, max(self._pitch, 1))
-        assert_equal(bits, np.full_like(bits, untouched), f"guards (the output starts at row {first_row})")
         return contents

@@ -44,6 +44,16 @@ def test_batches(device, rng, a_type, a_rows, b_rows):
     assert_equal(device.gemm(a, b), oracle.gemm(a, b))
 
 
+@pytest.mark.parametrize(
+    ("a_rows", "b_rows"),
+    [((), (N,)), ((), (3, N)), ((13,), (3, N)), ((2, 1, 13), (3, N)), ((3, 13), (1, N))],
+    ids=str,
+)
+def test_batches_broadcast_as_in_matmul(device, rng, a_rows, b_rows):
+    a, b = operands.grid(rng, BF16, (*a_rows, K)), operands.grid(rng, "mxfp4", (*b_rows, K))
+    assert_equal(device.get(mt.gemm(device.put(a), device.put(b), out_dtype=F32)), oracle.gemm(a, b))
+
+
 @both_sizes
 def test_batches_in_a_flat_scale_layout(device, rng, m):
     a, b = operands.grid(rng, "mxfp4", (3, m, 160)), operands.grid(rng, "mxfp4", (3, N, 160))

@@ -7,6 +7,7 @@ import golden
 import operands
 import oracle
 from checks import assert_close, assert_equal, assert_same_bits, assert_same_scaled
+from devices import Device, Guarded
 
 
 @pytest.mark.parametrize("name", oracle.ELEMENTS)
@@ -67,3 +68,11 @@ def test_one_bad_element_in_a_small_row_is_found(fault):
 def test_a_missing_nan_is_found():
     with pytest.raises(AssertionError, match="NaN and Inf"):
         assert_close(np.ones((1, 2)), np.array([[1, np.nan]]))
+
+
+@pytest.mark.parametrize(("pitched", "place"), [(False, r"\[3, 0\]"), (True, r"\[2, 5\]")])
+def test_a_write_past_the_last_element_is_found(pitched, place):
+    out = Guarded(Device(), (3, 5), np.float32, pitched=pitched)
+    np.lib.stride_tricks.as_strided(out.array, (3, 6), out.array.strides)[2, 5] = np.nan
+    with pytest.raises(AssertionError, match=f"1 guards written.*{place}"):
+        out.read()

@@ -1,5 +1,6 @@
 """Wrapping, scale layouts, views, moves and concatenation."""
 
+import pickle
 from dataclasses import replace
 from itertools import pairwise
 
@@ -112,6 +113,13 @@ def test_transposing_moves_the_blocks(device, rng):
     assert (tuple(q.T.shape), q.T.axis, tuple(q.T.scales.shape)) == ((70, 10), 0, (3, 10))
     assert_same_bits(device.get(mt.dequantize(q.T)), oracle.dequantize(host).T)
     assert_same_scaled(device.get(q.T.T), host)
+
+
+def test_pickling_keeps_the_layout_and_the_factors(device, rng):
+    host = with_row_factors(rng, (12, 150))
+    q = pickle.loads(pickle.dumps(device.put(host, layout="amd_32x8")))
+    assert q.scale_layout == "amd_32x8"
+    assert_same_bits(device.get(mt.dequantize(q)), oracle.dequantize(host))
 
 
 def test_a_cut_through_a_block_is_refused(device, rng):
