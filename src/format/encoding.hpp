@@ -20,6 +20,10 @@ constexpr float float_from_bits(std::int32_t bits) { return std::bit_cast<float>
 /// Orders magnitudes as integers, with NaN above infinity.
 constexpr std::int32_t magnitude_bits(float value) { return float_bits(value) & 0x7FFFFFFF; }
 
+/// All ones if a < b, for numbers that are not negative. Given a conditional, a compiler would move float
+/// operations under it and then refuse to vectorise them.
+constexpr std::int32_t mask_if_less(std::int32_t a, std::int32_t b) { return (a - b) >> 31; }
+
 /// Exact. Bits above the type's width are ignored.
 float decode(DType dtype, std::uint32_t code);
 
@@ -41,8 +45,8 @@ class FloatEncoder {
     const std::int32_t clamped = std::min(magnitude, std::int32_t{ceiling_});
     const std::int32_t odd = (clamped >> dropped_bits_) & 1;
     const std::int32_t normal = (clamped + rebias_and_round_ + odd) >> dropped_bits_;
-    // Below the least normal number the step is constant, so an addition rounds to it. Above, the sum is
-    // kept from overtaking `normal`, and below it never falls behind.
+    // Below the least normal number the step is constant, so an addition rounds to it. That count of steps is
+    // the larger of the two exactly where it is the right one.
     const float small = float_from_bits(std::min(clamped, std::int32_t{least_normal_}));
     const std::int32_t subnormal = float_bits(small + step_aligner_) - float_bits(step_aligner_);
     const std::int32_t nan = magnitude > kInfinityBits ? sign_ - 1 : 0;

@@ -40,10 +40,10 @@ class ExponentRecipe {
     const std::int32_t bits = std::min(magnitude_bits(largest * ratio_), std::int32_t{kInfinityBits});
     const std::int32_t exponent = ((bits + carry_) >> kFloatMantissaBits) - max_exponent_;
     const std::int32_t code =
-        std::min(std::max(exponent, 0), 2 * kFloatBias) & (bits > largest_at_zero_ ? -1 : 0);
+        std::min(std::max(exponent, 0), 2 * kFloatBias) & mask_if_less(largest_at_zero_, bits);
     const std::int32_t reciprocal =
         std::max((2 * kFloatBias - code) << kFloatMantissaBits, std::int32_t{kLeastScaleBits});
-    const std::int32_t poison = magnitude_bits(largest) >= least_poisoned_ ? -1 : 0;
+    const std::int32_t poison = ~mask_if_less(magnitude_bits(largest), least_poisoned_);
     return {(code | poison) & 0xFF, float_from_bits(reciprocal | poison)};
   }
 
@@ -71,8 +71,8 @@ class TwoLevelRecipe {
   BlockScale operator()(float largest) const {
     // An all-zero block takes the least scale even where the factor is zero too.
     const std::int32_t wanted =
-        float_bits(largest / largest_element_ / factor_) & (magnitude_bits(largest) != 0 ? -1 : 0);
-    const std::int32_t poison = magnitude_bits(float_from_bits(wanted)) > kInfinityBits ? -1 : 0;
+        float_bits(largest / largest_element_ / factor_) & mask_if_less(0, magnitude_bits(largest));
+    const std::int32_t poison = mask_if_less(kInfinityBits, magnitude_bits(float_from_bits(wanted)));
     const std::int32_t rebias = (kFloatBias - scale_.bias) << kFloatMantissaBits;
     const std::int32_t normal = std::max(wanted, rebias + (1 << kFloatMantissaBits));
     const auto code = static_cast<std::int32_t>(encoder_(float_from_bits((normal | poison) & 0x7FFFFFFF)));

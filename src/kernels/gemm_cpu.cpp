@@ -4,24 +4,28 @@ namespace microtile::kernels {
 namespace {
 
 /// Rows past the edge of a tile cost next to nothing on the CPU, so few shapes serve every M.
-GemmTiles choose_tiles(std::int64_t rows, std::int64_t columns, std::int64_t matrices, int num_cores) {
-  // The weights stream past once. A tile is as deep as its rows of `a` can be and stay in the first cache.
-  if (rows <= 1) return {.m = 1, .n = 64, .k = 4096};
-  if (rows <= 16) return {.m = 16, .n = 64, .k = 1024};
-  // Large tiles decode each operand fewer times, but every thread needs several to finish with the others.
-  constexpr GemmTiles kLarge{.m = 256, .n = 256, .k = 256};
-  const std::int64_t large_tiles = matrices * ceildiv(rows, kLarge.m) * ceildiv(columns, kLarge.n);
-  if (rows > 64 && large_tiles >= std::int64_t{4} * num_cores) return kLarge;
-  // The same depth, so that the bits do not depend on the number of threads.
-  return {.m = 64, .n = 128, .k = kLarge.k};
+GemmTiles choose_tiles(const GemmProblem& problem, int num_cores) {
+  const std::int64_t rows = problem.total_rows;
+  // A large tile decodes each operand fewer times, but every thread needs several to finish with the others.
+  // The two have one depth and so give the same bits, whatever the number of threads.
+  const auto either = [&](const GemmTiles& large, const GemmTiles& small) {
+    const std::int64_t count =
+        problem.total_matrices * ceildiv(rows, large.m) * ceildiv(shape_of(problem.b)[1], large.n);
+    return count >= std::int64_t{4} * num_cores ? large : small;
+  };
+  // With few rows the weights are decoded in registers, again for every four rows, which the narrowest codes
+  // bear longest. A tile is as deep as those rows can be and stay in the first cache.
+  if (rows <= 1) return either({.m = 1, .n = 256, .k = 4096}, {.m = 1, .n = 64, .k = 4096});
+  if (rows <= (type_of(problem.b).bits() <= 4 ? 16 : 8))
+    return either({.m = 16, .n = 256, .k = 1024}, {.m = 16, .n = 64, .k = 1024});
+  constexpr GemmTiles kMedium{.m = 64, .n = 128, .k = 256};
+  return rows <= kMedium.m ? kMedium : either({.m = 256, .n = 256, .k = 256}, kMedium);
 }
 
 }  // namespace
 
 void gemm_cpu(const Queue& queue, const GemmProblem& problem) {
-  launch_gemm(
-      queue, problem,
-      choose_tiles(problem.total_rows, shape_of(problem.b)[1], problem.total_matrices, queue.num_cores()));
+  launch_gemm(queue, problem, choose_tiles(problem, queue.num_cores()));
 }
 
 }  // namespace microtile::kernels

@@ -144,6 +144,24 @@ TEST_P(CpuCopy, ATileHoldsZerosPastEveryEdgeWhateverTheStrides) {
   }
 }
 
+TEST_P(CpuCopy, TransposesEveryWidthInBothDirections) {
+  constexpr std::int64_t kRows = 37;
+  constexpr std::int64_t kColumns = 150;
+  for (const DType dtype : {DType::uint8, DType::int16, DType::int32, DType::int64}) {
+    const int size = info(dtype).bits / 8;
+    Bytes matrix = random_bytes(kRows * kColumns * size);
+    Bytes turned(matrix.size());
+    Bytes back(matrix.size());
+    const Tensor by_columns = wrap(turned, dtype, {kColumns, kRows}).T();
+    run({wrap(matrix, dtype, {kRows, kColumns}), by_columns}, by_tiles(40, 140, copy));
+    run({by_columns, wrap(back, dtype, {kRows, kColumns})}, by_tiles(35, 200, copy));
+    for (std::int64_t i = 0; i < kRows * kColumns; ++i) {
+      ASSERT_EQ(turned[(i % kColumns * kRows + i / kColumns) * size], matrix[i * size]) << i;
+    }
+    EXPECT_EQ(back, matrix);
+  }
+}
+
 TEST_P(CpuCopy, ATileKeepsItsContentsWhenItsSourceIsOverwritten) {
   std::vector<std::int32_t> memory{1, 2, 3, 4};
   const Tensor array = wrap(memory, DType::int32, {4});

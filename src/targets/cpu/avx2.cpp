@@ -129,12 +129,24 @@ class NibbleReader {
     const __m256i order = _mm256_setr_epi8(0, 4, 0, 4, 1, 5, 1, 5, 8, 12, 8, 12, 9, 13, 9, 13,  //
                                            2, 6, 2, 6, 3, 7, 3, 7, 10, 14, 10, 14, 11, 15, 11, 15);
     const __m256i bytes = _mm256_shuffle_epi8(load_twice(codes), order);
-    const __m256i indices =
-        _mm256_and_si256(_mm256_blend_epi16(bytes, _mm256_srli_epi16(bytes, 4), 0xAA), _mm256_set1_epi8(15));
-    const Products& first = products_[scales[0]];
-    const Products& last = products_[scales[BlocksPerGroup - 1]];
-    widen(_mm256_unpacklo_epi8(look_up(first.low, indices), look_up(first.high, indices)), out[0], out[1]);
-    widen(_mm256_unpackhi_epi8(look_up(last.low, indices), look_up(last.high, indices)), out[2], out[3]);
+    expand(_mm256_blend_epi16(bytes, _mm256_srli_epi16(bytes, 4), 0xAA), scales, out);
+  }
+
+  /// Leaves each run of 16 elements transposed, as a 4 x 4 matrix, which saves two shuffles.
+  MICROTILE_INLINE void read_permuted(const std::uint8_t* codes, const std::uint8_t* scales,
+                                      Group<Avx2>& out) const {
+    expand(_mm256_srlv_epi32(load_twice(codes), _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4)), scales, out);
+  }
+
+  MICROTILE_INLINE static void permute(Group<Avx2>& group) {
+    const __m256i order = _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7);
+    MICROTILE_UNROLL
+    for (std::size_t v = 0; v < group.size(); v += 2) {
+      const __m256 first = _mm256_permutevar8x32_ps(group[v], order);
+      const __m256 second = _mm256_permutevar8x32_ps(group[v + 1], order);
+      group[v] = _mm256_shuffle_ps(first, second, 0x44);
+      group[v + 1] = _mm256_shuffle_ps(first, second, 0xEE);
+    }
   }
 
  private:
@@ -143,6 +155,15 @@ class NibbleReader {
     Table low;
     Table high;
   };
+
+  /// Decodes the low nibble of every byte.
+  MICROTILE_INLINE void expand(__m256i nibbles, const std::uint8_t* scales, Group<Avx2>& out) const {
+    const __m256i indices = _mm256_and_si256(nibbles, _mm256_set1_epi8(15));
+    const Products& first = products_[scales[0]];
+    const Products& last = products_[scales[BlocksPerGroup - 1]];
+    widen(_mm256_unpacklo_epi8(look_up(first.low, indices), look_up(first.high, indices)), out[0], out[1]);
+    widen(_mm256_unpackhi_epi8(look_up(last.low, indices), look_up(last.high, indices)), out[2], out[3]);
+  }
 
   MICROTILE_INLINE static __m256i look_up(const Table& table, __m256i indices) {
     return _mm256_shuffle_epi8(load_twice(table.data()), indices);

@@ -27,6 +27,10 @@ struct CodedWindow {
     if (block != 0) part.scales = scales.part(row, num_rows, column / block, num_columns / block);
     return part;
   }
+  void prefetch() const {
+    codes.prefetch();
+    if (block != 0) scales.prefetch();
+  }
   CodedRows read() const {
     return {codes.read(codes_scratch), block != 0 ? scales.read(scales_scratch) : Rows{}};
   }

@@ -12,15 +12,17 @@ namespace {
 // array.
 constexpr int kPanelElements = 16384;
 constexpr int kPanelColumns = 1024;
+constexpr int kTransposedPanelColumns = 128;
 
 /// Calls `function(row, rows, column, columns)` on panels that cover the existing part of `destination`.
 template <class Function>
-void for_each_panel(const Window& destination, const Function& function) {
+void for_each_panel(const Window& source, const Window& destination, const Function& function) {
+  const bool transposes = source.is_transposed() || destination.is_transposed();
   const Span& rows = destination.rows();
   const Span& columns = destination.columns();
   const int end = std::min(static_cast<int>(round_up(columns.end, kGroup)), columns.size);
   if (end == 0) return;
-  const int width = std::min(end, kPanelColumns);
+  const int width = std::min(end, transposes ? kTransposedPanelColumns : kPanelColumns);
   const int height = kPanelElements / width;
   for (int row = rows.begin; row < rows.end; row += height) {
     for (int column = 0; column < end; column += width) {
@@ -38,7 +40,7 @@ struct Move {
     for (int layer = 0; layer < dst.shape()[kLayerAxis]; ++layer) {
       const Window from = src.window(frame, layer);
       const Window to = dst.window(frame, layer);
-      for_each_panel(to, [&](auto... panel) {
+      for_each_panel(from, to, [&](auto... panel) {
         const Window target = to.part(panel...);
         if (target.is_direct()) return from.part(panel...).read_into(target.prepare(nullptr));
         target.write(from.part(panel...).read(frame.scratch));
@@ -120,7 +122,7 @@ class Convert {
     for (int layer = 0; layer < dst_.codes().shape()[kLayerAxis]; ++layer) {
       const CodedWindow from = src_.window(frame, layer);
       const CodedWindow to = dst_.window(frame, layer);
-      for_each_panel(to.codes, [&](int row, int rows, int column, int columns) {
+      for_each_panel(from.codes, to.codes, [&](int row, int rows, int column, int columns) {
         const Index first_row{0, origin[0], origin[kLayerAxis] + layer, origin[kRowAxis] + row};
         convert(frame, from.part(row, rows, column, columns), to.part(row, rows, column, columns), first_row);
       });

@@ -13,8 +13,6 @@
 
 namespace microtile::cpu {
 
-constexpr int kCacheLine = 64;
-
 /// A place in a frame for one value, or for one in each lane. A type under 8 bits takes a byte.
 struct Register {
   std::int64_t offset = 0;

@@ -64,7 +64,7 @@ Result is_nonzero(T a) {
 
 Bool is_zero(Bool a) { return a == 0; }
 float exponential(float a) { return std::exp(a); }
-float error_function(float a) { return std::erf(a); }
+
 float reciprocal_root(float a) { return 1 / std::sqrt(a); }
 
 /// Calls `function` with a value of the C++ type that holds `dtype`. Narrow reals are held as their codes.
@@ -159,7 +159,7 @@ LaneOp lane_op(Op op, DType operand, DType result, const MicroKernels& kernels) 
     case Op::logical_or: return binary<Bool, apply<Bool, std::logical_or<>>>;
     case Op::logical_not: return unary<Bool, is_zero>;
     case Op::exp: return unary<float, exponential>;
-    case Op::erf: return unary<float, error_function>;
+    case Op::erf: return unary<float, arithmetic::erf>;
     case Op::rsqrt: return unary<float, reciprocal_root>;
     default: break;
   }

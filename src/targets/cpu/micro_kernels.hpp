@@ -12,7 +12,7 @@ namespace microtile::cpu {
 
 /// Micro-kernels walk along a row this many elements at a time: whole bytes and whole blocks of every type.
 constexpr int kGroup = 32;
-/// The most rows of `a` that Decoder::dot takes.
+/// The most rows of a strip that Decoder::dot takes.
 constexpr int kDotRows = 4;
 
 constexpr std::int64_t packed_bytes(std::int64_t elements, int bits) { return ceildiv(elements * bits, 8); }
@@ -45,9 +45,11 @@ class Decoder {
   virtual std::string_view name() const = 0;
   virtual void decode(const std::uint8_t* codes, const std::uint8_t* scales, int count,
                       void* values) const = 0;
-  /// acc[i, j] += the product of row i of `a` and row j of `codes`, which is decoded in registers. Rows are
-  /// `depth` long, in whole groups. No sum depends on the size of `acc`.
-  virtual void dot(const float* a, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
+  /// Reorders [num_rows, depth] as `dot` reads it. `depth` is in whole groups.
+  virtual void arrange(const float* rows, int num_rows, int depth, float* strip) const = 0;
+  /// acc[i, j] += the product of row i of an arranged strip and row j of `codes`, which is decoded in
+  /// registers. No sum depends on the size of `acc`.
+  virtual void dot(const float* strip, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
 };
 
 class MicroKernels {

@@ -50,10 +50,8 @@ class MmaStep {
       return scratch.add(rows * max_depth_ * std::int64_t{sizeof(float)});
     };
     strip_ = floats(a_step_);
-    if (!by_dot_) {
-      unturned_panel_ = floats(b_step_);
-      panels_ = floats(round_up(std::min(columns_, kBlockColumns), b_step_));
-    }
+    decoded_ = floats(by_dot_ ? a_step_ : b_step_);
+    if (!by_dot_) panels_ = floats(round_up(std::min(columns_, kBlockColumns), b_step_));
     planner.layout.need(scratch);
     const std::string how =
         by_dot_ ? fmt::format("dot, decoding in registers ({})", b_decoder_->name())
@@ -109,7 +107,8 @@ class MmaStep {
     float* strip = floats_at(frame, strip_);
     for (int row = 0; row < acc.rows; row += a_step_) {
       const int rows = std::min(acc.rows - row, a_step_);
-      decode_rows(*a_decoder_, a, row, rows, strip);
+      decode_rows(*a_decoder_, a, row, rows, floats_at(frame, decoded_));
+      b_decoder_->arrange(floats_at(frame, decoded_), rows, depth, strip);
       for (int column = 0; column < acc.columns; column += b_step_) {
         const int columns = std::min(acc.columns - column, b_step_);
         const CodedRows in = b.part(column, columns, 0, depth).read();
@@ -122,20 +121,24 @@ class MmaStep {
                           Accumulator acc) const {
     const int depth = a.codes.columns().size;
     float* strip = floats_at(frame, strip_);
-    float* unturned = floats_at(frame, unturned_panel_);
+    float* decoded = floats_at(frame, decoded_);
     for (int first = 0; first < acc.columns; first += kBlockColumns) {
       const int last = std::min(first + kBlockColumns, acc.columns);
       const auto panel = [&](int column) {
         return floats_at(frame, panels_) + std::int64_t{column - first} * depth;
       };
       for (int column = first; column < last; column += b_step_) {
-        decode_rows(*b_decoder_, b, column, b_step_, unturned);
-        kernels_->transpose(unturned, depth, panel(column));
+        b.part(column + b_step_, b_step_, 0, depth).prefetch();
+        decode_rows(*b_decoder_, b, column, b_step_, decoded);
+        kernels_->transpose(decoded, depth, panel(column));
       }
       for (int row = 0; row < acc.rows; row += a_step_) {
         const int rows = std::min(acc.rows - row, a_step_);
         decode_rows(*a_decoder_, a, row, rows, strip);
         for (int column = first; column < last; column += b_step_) {
+          // The next strip arrives a row at a time, behind the arithmetic.
+          if (const int ahead = (column - first) / b_step_; ahead < a_step_)
+            a.part(row + a_step_ + ahead, 1, 0, depth).prefetch();
           kernels_->multiply(strip, panel(column), depth,
                              acc.part(row, rows, column, std::min(last - column, b_step_)));
         }
@@ -159,7 +162,7 @@ class MmaStep {
   Register acc_;
   // Offsets in scratch.
   std::int64_t strip_ = 0;
-  std::int64_t unturned_panel_ = 0;
+  std::int64_t decoded_ = 0;
   std::int64_t panels_ = 0;
 };
 

@@ -112,6 +112,23 @@ class VectorDecoder final : public Decoder {
     if (count > 0) decode_tail(codes, scales, count, out);
   }
 
+  /// Rows are interleaved vector by vector: rows a power of two apart would contend for one bank of the
+  /// cache.
+  MICROTILE_VECTOR void arrange(const float* rows, int num_rows, int depth, float* strip) const override {
+    const std::int64_t stride = std::int64_t{num_rows} * Isa::kLanes;
+    for (std::int64_t i = 0; i < num_rows; ++i) {
+      float* out = strip + i * Isa::kLanes;
+      for (int k = 0; k < depth; k += kGroup) {
+        Group<Isa> group;
+        MICROTILE_UNROLL
+        for (std::size_t v = 0; v < group.size(); ++v, rows += Isa::kLanes) group[v] = load<Isa>(rows);
+        if constexpr (kPermutes) Reader::permute(group);
+        MICROTILE_UNROLL
+        for (std::size_t v = 0; v < group.size(); ++v, out += stride) store<Isa>(out, group[v]);
+      }
+    }
+  }
+
   MICROTILE_VECTOR void dot(const float* a, Rows codes, Rows scales, int depth,
                             Accumulator acc) const override {
     std::uint8_t any_scale = kAnyScale;
@@ -119,7 +136,7 @@ class VectorDecoder final : public Decoder {
     // Enough sums to hide the latency of a multiply-add, and few enough to stay in registers.
     switch (acc.rows) {
       case 1: return dot_rows<1, 4>(a, codes, scales, depth, acc);
-      case 2: return dot_rows<2, 2>(a, codes, scales, depth, acc);
+      case 2: return dot_rows<2, 4>(a, codes, scales, depth, acc);
       case 3: return dot_rows<3, 2>(a, codes, scales, depth, acc);
       default: return dot_rows<kDotRows, 2>(a, codes, scales, depth, acc);
     }
@@ -129,6 +146,8 @@ class VectorDecoder final : public Decoder {
   using Floats = typename Isa::Floats;
   static constexpr std::int64_t kGroupBytes = packed_bytes(kGroup, Reader::kBits);
   static constexpr std::uint8_t kAnyScale = 0;
+  /// A reader may be faster in an order of its own, which a dot product is free to take.
+  static constexpr bool kPermutes = requires { &Reader::read_permuted; };
 
   /// Pads the last elements to a group, so that nothing past them is touched.
   void decode_tail(const std::uint8_t* codes, const std::uint8_t* scales, int count, void* values) const {
@@ -157,19 +176,24 @@ class VectorDecoder final : public Decoder {
       std::array<std::array<Floats, NumColumns>, NumRows> sums{};
       std::int64_t byte = 0;
       std::int64_t scale = 0;
-      for (const float* x = a; x != a + depth; x += kGroup, byte += kGroupBytes, scale += scales_per_group_) {
+      for (const float* x = a; x != a + depth * NumRows;
+           x += std::int64_t{kGroup} * NumRows, byte += kGroupBytes, scale += scales_per_group_) {
         MICROTILE_UNROLL
         for (int j = 0; j < NumColumns; ++j) {
           // Rows are too short for the hardware's prefetcher to get going.
           __builtin_prefetch(column_codes[j] + byte + ahead);
           Group<Isa> group;
-          reader_.read(column_codes[j] + byte, column_scales[j] + scale, group);
+          if constexpr (kPermutes) {
+            reader_.read_permuted(column_codes[j] + byte, column_scales[j] + scale, group);
+          } else {
+            reader_.read(column_codes[j] + byte, column_scales[j] + scale, group);
+          }
           MICROTILE_UNROLL
           for (std::size_t v = 0; v < group.size(); ++v) {
             MICROTILE_UNROLL
             for (int i = 0; i < NumRows; ++i) {
               sums[i][j] =
-                  Isa::multiply_add(load<Isa>(x + i * depth + v * Isa::kLanes), group[v], sums[i][j]);
+                  Isa::multiply_add(load<Isa>(x + (v * NumRows + i) * Isa::kLanes), group[v], sums[i][j]);
             }
           }
         }

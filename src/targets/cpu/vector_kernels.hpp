@@ -27,6 +27,9 @@ class VectorKernels final : public MicroKernels {
       return;
     } else if (type.bits == 16) {
       encode_each<UnalignedHalf>(FloatEncoder(type), values, count, reinterpret_cast<UnalignedHalf*>(bytes));
+    } else if (type.encoding == Encoding::exponent) {
+      for (int i = 0; i < count; ++i)
+        bytes[i] = static_cast<std::uint8_t>(microtile::encode(dtype, values[i]));
     } else if (type.encoding == Encoding::fixed) {
       encode_each(FixedEncoder(type), values, count, bytes);
     } else {

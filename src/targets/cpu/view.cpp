@@ -28,6 +28,35 @@ void move(std::uint8_t* memory, std::uint8_t* local, std::int64_t bytes) {
   std::memmove(Writing ? memory : local, Writing ? local : memory, bytes);
 }
 
+/// Turns [rows, columns] of `Size`-byte units into [columns, rows]. Rows of either side may all fall into one
+/// set of the cache, so squares pass through a buffer and each line is visited once.
+template <std::int64_t Size>
+void transpose(Rows from, Rows to, std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t kSide = 16;
+  using Square = std::array<std::array<std::array<std::uint8_t, Size>, kSide>, kSide>;
+  for (std::int64_t row = 0; row < rows; row += kSide) {
+    for (std::int64_t column = 0; column < columns; column += kSide) {
+      const Rows in{from[row] + column * Size, from.stride};
+      const Rows out{to[column] + row * Size, to.stride};
+      if (row + kSide > rows || column + kSide > columns) {
+        for (std::int64_t j = 0; j < std::min(kSide, columns - column); ++j) {
+          for (std::int64_t i = 0; i < std::min(kSide, rows - row); ++i)
+            std::memcpy(out[j] + i * Size, in[i] + j * Size, Size);
+        }
+        continue;
+      }
+      Square square;
+      for (std::int64_t i = 0; i < kSide; ++i) {
+        __builtin_prefetch(in[i + kSide], 0, 2);
+        std::memcpy(&square[i], in[i], sizeof square[i]);
+      }
+      for (std::int64_t j = 0; j < kSide; ++j) {
+        for (std::int64_t i = 0; i < kSide; ++i) std::memcpy(out[j] + i * Size, &square[i][j], Size);
+      }
+    }
+  }
+}
+
 bool exists(const View& view, const Index& index, int except_axis = -1) {
   for (int axis = 0; axis < ir::kMaxRank; ++axis) {
     if (axis != except_axis && (index[axis] < 0 || index[axis] >= view.shape[axis])) return false;
@@ -170,9 +199,24 @@ bool Window::is_direct() const {
          view_->tiling[kColumnAxis] == nullptr;
 }
 
+bool Window::is_transposed() const {
+  return view_->strides[kRowAxis] == 1 && view_->strides[kColumnAxis] != 1 &&
+         view_->tiling[kRowAxis] == nullptr;
+}
+
 Rows Window::in_place() const {
   return {matrix_ + view_->offset(kRowAxis, rows_.origin) + columns_.origin * view_->bits / 8,
           view_->offset(kRowAxis, 1)};
+}
+
+void Window::prefetch() const {
+  if (!is_direct()) return;
+  const Rows rows = in_place();
+  const std::int64_t bytes = packed_bytes(columns_.size, view_->bits);
+  for (int row = 0; row < rows_.size; ++row) {
+    for (std::int64_t byte = 0; byte < bytes; byte += kCacheLine) __builtin_prefetch(rows[row] + byte);
+    __builtin_prefetch(rows[row] + bytes - 1);
+  }
 }
 
 Rows Window::prepare(std::uint8_t* scratch) const {
@@ -201,15 +245,22 @@ void Window::transfer(Rows rows) const {
     }
     return;
   }
-  // A band of columns at a time. Strided ones may all fall into one cache set, so their band is no wider than
-  // its ways; tiled ones take a wide band, to spread the divisions that find each row.
-  constexpr int kStridedBand = 8;
-  constexpr int kTiledBand = 128;
-  const int band = view.tiling[kRowAxis] != nullptr ? kTiledBand : kStridedBand;
+  if (is_transposed()) {
+    const Rows in_memory{row_start(rows_.begin) + view.offset(kColumnAxis, origin + begin),
+                         view.offset(kColumnAxis, 1)};
+    const Rows local{rows[rows_.begin] + begin * view.unit_bytes(), rows.stride};
+    const std::int64_t height = rows_.end - rows_.begin;
+    return with_unit_bytes(view.unit_bytes(), [&](auto size) {
+      Writing ? transpose<size>(local, in_memory, height, end - begin)
+              : transpose<size>(in_memory, local, end - begin, height);
+    });
+  }
+  // A band of columns at a time, so that few offsets are computed: a tiled axis takes divisions.
   with_unit_bytes(view.unit_bytes(), [&](auto size) {
-    std::array<std::int64_t, kTiledBand> offsets;
-    for (std::int64_t first = begin; first < end; first += band) {
-      const std::int64_t width = std::min<std::int64_t>(band, end - first);
+    constexpr std::int64_t kBand = 128;
+    std::array<std::int64_t, kBand> offsets;
+    for (std::int64_t first = begin; first < end; first += kBand) {
+      const std::int64_t width = std::min(kBand, end - first);
       for (int i = 0; i < width; ++i) offsets[i] = view.offset(kColumnAxis, origin + first + i);
       for (int row = rows_.begin; row < rows_.end; ++row) {
         std::uint8_t* memory = row_start(row);

@@ -9,6 +9,8 @@
 
 namespace microtile::cpu {
 
+constexpr int kCacheLine = 64;
+
 // Every buffer is seen with four axes; one of lower rank gains leading axes of one index.
 using Index = std::array<std::int64_t, ir::kMaxRank>;
 constexpr int kLayerAxis = ir::kMaxRank - 3;
@@ -71,7 +73,11 @@ class Window {
   Window part(int row, int num_rows, int column, int num_columns) const;
   /// Whether the window's memory is Rows as it stands.
   bool is_direct() const;
+  /// Whether its columns, and not its rows, are adjacent units.
+  bool is_transposed() const;
 
+  /// Starts to bring unit-stride rows into the cache.
+  void prefetch() const;
   /// The contents, in place or in `scratch`.
   Rows read(std::uint8_t* scratch) const;
   void read_into(Rows destination) const;
