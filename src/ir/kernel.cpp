@@ -1,6 +1,8 @@
 #include "ir/kernel.hpp"
 
+#include <bit>
 #include <iterator>
+#include <numeric>
 #include <utility>
 
 namespace microtile::ir {
@@ -40,7 +42,11 @@ void collect(const Stmt& stmt, Accesses& found) {
                           add(found.reads, mma.b.buffer);
                           update(mma.acc, !mma.clear);
                         },
-                        [&](const SumSplits& sum) { update(sum.fragment, true); }, [](const auto&) {}},
+                        [&](const SumSplits& sum) {
+                          update(sum.fragment, true);
+                          if (sum.mailbox) update(sum.mailbox, false);
+                        },
+                        [](const auto&) {}},
              stmt.node);
 }
 
@@ -122,6 +128,46 @@ std::vector<Buffer> tiles_of(const Kernel& kernel) {
     }
   });
   return tiles;
+}
+
+const Channel* channel_of(const Kernel& kernel, const Buffer& tile) {
+  for (const Channel& channel : kernel.channels) {
+    if (contains(channel.tiles, tile)) return &channel;
+  }
+  return nullptr;
+}
+
+bool is_pointwise(const Map& map, const Buffer& buffer, const std::vector<Expr>& indices) {
+  return buffer->space != Space::global && tile_shape(buffer) == map.shape &&
+         std::equal(indices.begin(), indices.end(), map.axes.begin(), map.axes.end(), same);
+}
+
+bool is_run(const Map& map, const std::vector<Expr>& indices) {
+  const Expr& axis = map.axes.back();
+  const auto moves = [&](const Expr& index) { return uses(index, axis); };
+  if (indices.empty() || !moves(indices.back()) || std::any_of(indices.begin(), indices.end() - 1, moves))
+    return false;
+  Expr index = indices.back();
+  while (index->op == Op::cast ? index.dtype() == DType::int64
+                               : index->op == Op::add && moves(index->args[0]) != moves(index->args[1])) {
+    index = *std::find_if(index->args.begin(), index->args.end(), moves);
+  }
+  return same(index, axis);
+}
+
+int memory_run(const Map& map) {
+  constexpr int kVectorBits = 128;
+  // Eight elements of any type are whole bytes.
+  constexpr int kShortestRun = 8;
+  int widest = 0;
+  for (const Expr& expr : {load(map.dst, map.indices), map.value}) {
+    visit(expr, [&](const Expr& node) {
+      if (node->op != Op::load || node->buffer->space == Space::fragment || !is_run(map, node->args)) return;
+      widest = std::max(widest, node->buffer->type.bits());
+    });
+  }
+  const auto filling = static_cast<int>(std::bit_ceil<unsigned>(widest > 0 ? kVectorBits / widest : 1));
+  return std::gcd(map.shape.back(), std::max(filling, kShortestRun));
 }
 
 Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores) {

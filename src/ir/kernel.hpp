@@ -72,6 +72,8 @@ struct Mma {
 /// The last split receives the sum over all splits, added in their order.
 struct SumSplits {
   Buffer fragment;
+  /// Once allocated: the shared tile in which the last split receives the others' fragments.
+  Buffer mailbox;
 };
 
 struct Let {
@@ -175,7 +177,9 @@ struct Kernel {
   std::unordered_map<const BufferNode*, SharedLayout> shared_layouts;
   std::vector<Ring> rings;
   std::vector<Channel> channels;
-  std::vector<std::string> notes;
+  /// The signals' barriers lie in shared memory after the tiles.
+  int barrier_offset = 0;
+  int shared_bytes = 0;
 };
 
 /// The statements nested directly in a loop, condition or role; null for any other statement.
@@ -202,6 +206,16 @@ Accesses accesses(const Block& block);
 
 /// The plain tiles that a kernel uses, in the order of first use.
 std::vector<Buffer> tiles_of(const Kernel& kernel);
+
+/// The channel that a shared tile belongs to, or null.
+const Channel* channel_of(const Kernel& kernel, const Buffer& tile);
+
+/// Whether a map's points and the elements `indices` of a tile correspond one to one, in order.
+bool is_pointwise(const Map& map, const Buffer& buffer, const std::vector<Expr>& indices);
+/// Whether `indices` step along their last axis, and only it, as the map steps along its own.
+bool is_run(const Map& map, const std::vector<Expr>& indices);
+/// How many consecutive points a thread should take so that its widest access to memory fills a vector.
+int memory_run(const Map& map);
 
 /// Binds the sizes and strides of the kernel's arrays, and its core count.
 Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores);

@@ -3,8 +3,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <numeric>
+
+#include "ir/buffer.hpp"
+
 namespace microtile::ir {
 namespace {
+
+constexpr int kLineBytes = 128;
+constexpr int kChunkBytes = 16;
 
 // Both directions serve plain integers, for enumeration, and expressions, for generated code.
 template <class Index>
@@ -154,11 +161,23 @@ std::string to_string(const RegisterLayout& layout) {
   return fmt::format("{}", fmt::join(axes, ""));
 }
 
-Expr SharedLayout::address(const Expr& row, const Expr& byte) const {
-  const bool one_slab = slab_bytes == row_bytes;
-  Expr column = one_slab ? byte : byte % slab_bytes;
-  if (swizzled) column = column ^ (row / (128 / slab_bytes) % (slab_bytes / 16) * 16);
-  return (one_slab ? Expr(0) : byte / slab_bytes * (rows * slab_bytes)) + row * slab_bytes + column;
+Expr SharedLayout::address(const Expr& slot, const Expr& row, const Expr& byte) const {
+  const Expr start = slot * stage_bytes + row * slab_bytes;
+  if (!swizzled) return start + byte + offset;
+  // The column comes last, so that a thread's accesses to one row differ by one instruction.
+  const Expr swizzled_start =
+      start + row / (kLineBytes / slab_bytes) % (slab_bytes / kChunkBytes) * kChunkBytes;
+  if (slab_bytes == row_bytes) return (swizzled_start ^ byte) + offset;
+  return (swizzled_start ^ (byte % slab_bytes)) + byte / slab_bytes * (rows * slab_bytes) + offset;
+}
+
+SharedLayout shared_layout(const Buffer& tile) {
+  const std::vector<int> shape = tile_shape(tile);
+  const int rows = std::reduce(shape.begin(), shape.end() - 1, 1, std::multiplies());
+  const int row_bytes = shape.back() * tile->type.bits() / 8;
+  const int slab_bytes = std::gcd(row_bytes, kLineBytes);
+  const bool swizzled = slab_bytes > kChunkBytes && rows % 8 == 0;
+  return {rows, row_bytes, swizzled ? slab_bytes : row_bytes, swizzled};
 }
 
 }  // namespace microtile::ir

@@ -72,8 +72,11 @@ struct SharedLayout {
   int stage_bytes = 0;
 
   int bytes() const { return rows * row_bytes; }
-  /// The offset of a byte from the start of the tile.
-  Expr address(const Expr& row, const Expr& byte) const;
+  /// Where a byte of the copy in `slot` lies.
+  Expr address(const Expr& slot, const Expr& row, const Expr& byte) const;
 };
+
+/// The layout of a plain shared tile, not yet placed: slabs as wide as its rows allow.
+SharedLayout shared_layout(const Buffer& tile);
 
 }  // namespace microtile::ir

@@ -1,10 +1,54 @@
-#include "microtile/error.hpp"
-#include "targets/cuda/module.hpp"
+#include "ir/verifier.hpp"
+#include "passes/passes.hpp"
+#include "targets/cuda/codegen/emitter.hpp"
 
 namespace microtile::cuda {
+namespace {
+
+constexpr int kSharedCapacity = 227 * 1024;
+
+std::vector<std::string> tma_notes(const ir::Kernel& kernel) {
+  std::vector<std::string> notes;
+  for (const ir::Stmt& top : kernel.body) {
+    if (top.as<ir::RoleBody>()->role != ir::Role::stage) continue;
+    ir::walk(*ir::body_of(top), [&](const ir::Stmt& stmt) {
+      const auto* copy = stmt.as<ir::Copy>();
+      if (const std::string obstacle = copy != nullptr ? tma_obstacle(*copy) : ""; !obstacle.empty()) {
+        notes.push_back(
+            fmt::format("{} is copied by threads and not by TMA: {}", copy->src.buffer->name, obstacle));
+      }
+    });
+  }
+  return notes;
+}
+
+}  // namespace
 
 Module generate_sm90(ir::Kernel kernel) {
-  throw CompileError(kernel.name + ": this build cannot generate code for sm90");
+  const auto run = [&](auto pass, const auto&... options) {
+    kernel = pass(std::move(kernel), options...);
+    ir::verify(kernel);
+  };
+  run(passes::select_instructions, sm90_instructions());
+  run(passes::split_scaled_copies);
+  run(passes::split_roles, fits_tma);
+  std::vector<std::string> notes = tma_notes(kernel);
+  run(passes::expand_copies);
+  run(passes::infer_layouts);
+  run(passes::allocate_shared, kSharedCapacity);
+  run(passes::insert_mma_waits);
+  run(passes::insert_barriers);
+
+  Emitter emitter(kernel);
+  std::string entry = emitter.out.fresh_name("microtile_" + kernel.name);
+  std::string source = emit_kernel(emitter, entry);
+  KernelReport report = std::move(emitter.report);
+  report.name = kernel.name;
+  report.notes = std::move(notes);
+  report.shared_bytes = kernel.shared_bytes;
+  for (const ir::Ring& ring : kernel.rings) report.stages = std::max(report.stages, ring.stages);
+  return {std::move(entry), std::move(source), std::move(kernel), std::move(emitter.tensor_maps),
+          std::move(report)};
 }
 
 }  // namespace microtile::cuda

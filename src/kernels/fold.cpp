@@ -1,0 +1,123 @@
+#include "kernels/fold.hpp"
+
+#include <cmath>
+
+namespace microtile::kernels {
+namespace {
+
+namespace T = language;
+using T::Buffer;
+using T::Expr;
+
+constexpr DType kFolded = DType::e4m3;
+constexpr int kRows = 8;
+constexpr int kColumns = 2048;
+constexpr int kNanScale = 255;
+/// TMA wants rows of whole 16 bytes.
+constexpr int kPadding = 16;
+
+int least_exponent(const DTypeInfo& real) { return 1 - real.bias - real.mantissa_bits; }
+
+/// The exponent that takes a format's largest value to the top of E4M3.
+int fold_shift(const Format& format) {
+  return std::ilogb(info(kFolded).largest / info(format.element).largest);
+}
+
+/// The code of an element type's largest finite magnitude.
+int largest_code(const DTypeInfo& element) {
+  const int all_ones = (1 << (element.bits - 1)) - 1;
+  if (element.specials == Specials::ieee) return all_ones - (1 << element.mantissa_bits);
+  return element.specials == Specials::nan ? all_ones - 1 : all_ones;
+}
+
+Expr scale_of(const Format& format, const Expr& byte) {
+  return T::reinterpret(format.scale, T::cast(DType::uint8, byte));
+}
+
+void fold_program(std::span<const Buffer> arguments) {
+  const Buffer& q = arguments[0];
+  const Buffer& factor = arguments[1];
+  const Buffer& codes = arguments[2];
+  const Buffer& factors = arguments[3];
+  const Buffer& marks = arguments[4];
+  const Format& format = q.dtype().format();
+  const int blocks = kColumns / format.block;
+
+  const T::Kernel block({q.shape(0), T::ceildiv(q.shape(1), kRows)});
+  const Expr batch = block[0];
+  const Expr first_row = block[1] * kRows;
+  const Buffer magnitudes = T::alloc_fragment({kRows, kColumns}, DType::int32, "magnitudes");
+  const Buffer peaks = T::alloc_fragment({kRows, blocks}, DType::int32, "peaks");
+  const Buffer highs = T::alloc_fragment({kRows, blocks}, DType::int32, "highs");
+  const Buffer lows = T::alloc_fragment({kRows, blocks}, DType::int32, "lows");
+  const Buffer top = T::alloc_fragment({kRows}, DType::int32, "top");
+  const Buffer bottom = T::alloc_fragment({kRows}, DType::int32, "bottom");
+  const auto scale_byte = [&](const Expr& row, const Expr& index) {
+    return T::reinterpret(DType::uint8, q.scales()(batch, first_row + row, index));
+  };
+
+  // The largest and the least scale among the non-zero blocks of each row.
+  T::clear(highs);
+  T::fill(lows, kNanScale);
+  for (const Expr& start : T::Serial(0, q.shape(2), kColumns)) {
+    for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
+      const Expr code = T::reinterpret(DType::uint8, q.data()(batch, first_row + i, start + j));
+      magnitudes(i, j) = code & ((1 << (q.dtype().bits() - 1)) - 1);
+    }
+    T::reduce_max(magnitudes, peaks);
+    for (const auto& [i, j] : T::Parallel({kRows, blocks})) {
+      const Expr scale = scale_byte(i, start / format.block + j);
+      const Expr is_finite = scale != kNanScale && peaks(i, j) <= largest_code(info(format.element));
+      highs(i, j) = T::max(
+          highs(i, j), T::if_then_else(is_finite, T::if_then_else(peaks(i, j) != 0, scale, 0), kNanScale));
+      lows(i, j) = T::min(lows(i, j), T::if_then_else(peaks(i, j) != 0, scale, kNanScale));
+    }
+  }
+  T::reduce_max(highs, top);
+  T::reduce_min(lows, bottom);
+
+  for (const auto& [i] : T::Parallel({kRows})) {
+    const Expr row = first_row + i;
+    const Expr too_wide = folds_exactly(format) ? top(i) - bottom(i) >= fold_exponents(format) : Expr(0);
+    T::atomic_max(marks(batch, row / TileFilter::kRows), top(i) == kNanScale || too_wide);
+    const Expr power = scale_of(format, top(i)) * std::ldexp(1.0F, -fold_shift(format));
+    factors(batch, row) = factor ? power * factor(batch, row) : power;
+  }
+  for (const Expr& start : T::Serial(0, codes.shape(2), kColumns)) {
+    for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
+      // An all-zero block may lie above the top.
+      const Expr drop = T::min(scale_byte(i, start / format.block + j / format.block) - top(i), 0);
+      const Expr exponent = T::max(drop + (fold_shift(format) + info(DType::float32).bias), 0);
+      const Expr power = T::reinterpret(DType::float32, exponent << info(DType::float32).mantissa_bits);
+      codes(batch, first_row + i, start + j) = q.data()(batch, first_row + i, start + j) * power;
+    }
+  }
+}
+
+}  // namespace
+
+bool can_fold(const Format& format) {
+  return info(format.scale).encoding == Encoding::exponent &&
+         info(format.element).encoding == Encoding::floating;
+}
+
+bool folds_exactly(const Format& format) {
+  return can_fold(format) && info(format.element).bits < info(kFolded).bits;
+}
+
+int fold_exponents(const Format& format) {
+  return fold_shift(format) + least_exponent(info(format.element)) - least_exponent(info(kFolded)) + 1;
+}
+
+Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,
+            const Tensor& marks) {
+  const Shape& shape = q.shape();
+  Folded folded{queue.scratch({shape[0], shape[1], round_up(shape[2], kPadding)}, kFolded),
+                queue.scratch({shape[0], shape[1]}, DType::float32)};
+  queue.launch(
+      {"fold", "", fold_program},
+      {{"q", q}, {"factor", factor}, {"codes", folded.codes}, {"factors", folded.factors}, {"marks", marks}});
+  return folded;
+}
+
+}  // namespace microtile::kernels

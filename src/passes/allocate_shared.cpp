@@ -1,0 +1,93 @@
+#include <algorithm>
+
+#include "ir/diagnostic.hpp"
+#include "passes/passes.hpp"
+
+namespace microtile::passes {
+namespace {
+
+using namespace ir;
+
+/// Deeper rings hide no more latency.
+constexpr int kMostAutomaticStages = 8;
+constexpr int kMostStages = 16;
+constexpr int kBarrierBytes = 8;
+
+/// A swizzle repeats every eight rows, and the copy engine writes whole 128-byte lines.
+int alignment(const SharedLayout& layout) { return layout.swizzled ? 8 * layout.slab_bytes : 128; }
+
+class Allocator {
+ public:
+  explicit Allocator(Kernel& kernel) : kernel_(kernel) {
+    for (const Buffer& tile : tiles_of(kernel)) {
+      if (tile->space == Space::shared) tiles_.push_back(tile);
+    }
+    std::stable_sort(tiles_.begin(), tiles_.end(), [](const Buffer& a, const Buffer& b) {
+      return alignment(shared_layout(a)) > alignment(shared_layout(b));
+    });
+    walk(kernel.body, [&](const Stmt& stmt) { mailboxes_ += stmt.as<SumSplits>() != nullptr ? 1 : 0; });
+  }
+
+  /// Lays everything out with `stages_of` each ring, and returns the bytes used.
+  std::int64_t place(const std::function<int(const Ring&)>& stages_of) {
+    std::int64_t end = 0;
+    for (const Buffer& tile : tiles_) {
+      SharedLayout layout = shared_layout(tile);
+      layout.offset = static_cast<int>(end);
+      layout.stage_bytes = static_cast<int>(round_up(layout.bytes(), alignment(layout)));
+      const Channel* channel = channel_of(kernel_, tile);
+      end += std::int64_t{layout.stage_bytes} *
+             (channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1);
+      kernel_.shared_layouts[tile.get()] = layout;
+    }
+    kernel_.barrier_offset = static_cast<int>(end);
+    int barriers = mailboxes_;
+    for (const Channel& channel : kernel_.channels) barriers += 2 * stages_of(kernel_.rings[channel.ring]);
+    return end + std::int64_t{barriers} * kBarrierBytes;
+  }
+
+ private:
+  Kernel& kernel_;
+  std::vector<Buffer> tiles_;
+  int mailboxes_ = 0;
+};
+
+/// Gives each sum over splits room for the fragments of all splits but the last.
+Block with_mailboxes(Block body, const Kernel& kernel) {
+  return rewrite(std::move(body), [&](Stmt stmt) -> Block {
+    if (auto* sum = stmt.as<SumSplits>()) {
+      const auto layout = kernel.register_layouts.find(sum->fragment.get());
+      if (layout == kernel.register_layouts.end())
+        refuse(stmt.where, "{} is never written", sum->fragment->name);
+      const int words = (kernel.splits - 1) * static_cast<int>(round_up(layout->second.num_registers(), 4));
+      sum->mailbox = make_tile("mailbox", DType::float32, Space::shared, {words * kernel.threads});
+    }
+    return {std::move(stmt)};
+  });
+}
+
+}  // namespace
+
+Kernel allocate_shared(Kernel kernel, int capacity) {
+  for (const Ring& ring : kernel.rings) {
+    if (ring.stages > kMostStages)
+      refuse(kernel.where, "num_stages is at most {}, got {}", kMostStages, ring.stages);
+  }
+  kernel.body = with_mailboxes(std::move(kernel.body), kernel);
+  Allocator allocator(kernel);
+  int automatic = kMostAutomaticStages;
+  const auto stages_of = [&](const Ring& ring) { return ring.stages > 0 ? ring.stages : automatic; };
+  while (automatic > 1 && allocator.place(stages_of) > capacity) --automatic;
+  const std::int64_t bytes = allocator.place(stages_of);
+  if (bytes > capacity) {
+    int fitting = kMostStages;
+    while (fitting > 0 && allocator.place([&](const Ring&) { return fitting; }) > capacity) --fitting;
+    refuse(kernel.where, "the tiles need {} bytes of shared memory and the limit is {}: {}", bytes, capacity,
+           fitting > 0 ? fmt::format("num_stages={} fits", fitting) : "use smaller tiles");
+  }
+  for (Ring& ring : kernel.rings) ring.stages = stages_of(ring);
+  kernel.shared_bytes = static_cast<int>(bytes);
+  return kernel;
+}
+
+}  // namespace microtile::passes

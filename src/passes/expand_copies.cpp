@@ -1,0 +1,126 @@
+// The recipes follow format/scale_recipe.hpp operation for operation, since quantized bytes depend on their
+// order.
+#include <cmath>
+#include <limits>
+
+#include "ir/trace.hpp"
+#include "passes/passes.hpp"
+
+namespace microtile::passes {
+namespace {
+
+using namespace ir;
+namespace T = language;
+
+constexpr int kMantissaBits = 23;
+constexpr std::uint32_t kMantissaMask = (1U << kMantissaBits) - 1;
+constexpr std::uint32_t kInfinityBits = 0x7F800000;
+constexpr std::uint32_t kLeastScaleBits = 0x00400000;
+
+T::Element element(const Region& region, const std::vector<Expr>& point) {
+  return {region.buffer, indices_at(region, point)};
+}
+
+std::vector<Expr> block_of(std::vector<Expr> point, const Format& format) {
+  point.back() = point.back() / format.block;
+  return point;
+}
+
+Expr factor_at(const Region& scaled, const std::vector<Expr>& point) {
+  std::vector<Expr> row = indices_at(scaled, point);
+  row.pop_back();
+  return scaled.buffer.global_scale(std::move(row));
+}
+
+/// The byte of a power-of-two scale, for a block whose largest magnitude is `peak`.
+Expr exponent_byte(const Expr& peak, const DTypeInfo& element, ScaleRule rule) {
+  const Expr bits = reinterpret(DType::uint32, peak);
+  if (rule == ScaleRule::rceil) {
+    const Expr ratio = reinterpret(DType::uint32, peak * (1 / element.largest));
+    const Expr byte =
+        if_then_else(ratio <= kLeastScaleBits, 0U, min((ratio + kMantissaMask) >> kMantissaBits, 254U));
+    return if_then_else(bits >= kInfinityBits, 255U, byte);
+  }
+  const std::uint32_t half_step =
+      rule == ScaleRule::even ? 1U << (kMantissaBits - 1 - element.mantissa_bits) : 0;
+  const Expr exponent =
+      cast(DType::int32, (bits + (rule == ScaleRule::ceil ? kMantissaMask : half_step)) >> kMantissaBits);
+  return if_then_else(bits >= kInfinityBits - half_step, 255,
+                      min(max(exponent - element.max_exponent, 0), 254));
+}
+
+void quantize(const Copy& copy, Location where) {
+  const Format& format = copy.dst.buffer->type.format();
+  const Region scales = scales_region(copy.dst);
+  const Buffer values = T::alloc_fragment(copy.src.shape, DType::float32, "values", where);
+  const Buffer peaks = T::alloc_fragment(scales.shape, DType::float32, "peaks", where);
+  const Buffer chosen = T::alloc_fragment(scales.shape, format.scale, "scales", where);
+  const Buffer multipliers = T::alloc_fragment(scales.shape, DType::float32, "multipliers", where);
+  {
+    const T::ParallelScope box(copy.src.shape, where);
+    element(values, box.axes()) = element(copy.src, box.axes());
+  }
+  T::reduce_absmax(values, peaks, {}, where);
+  {
+    const T::ParallelScope box(scales.shape, where);
+    const Expr peak = element(peaks, box.axes());
+    const T::Element scale = element(chosen, box.axes());
+    if (info(format.scale).encoding == Encoding::exponent) {
+      scale =
+          reinterpret(format.scale, cast(DType::uint8, exponent_byte(peak, info(format.element), copy.rule)));
+      // Byte 255 wraps to itself, which is NaN.
+      element(multipliers, box.axes()) =
+          reinterpret(format.scale, cast(DType::uint8, 254 - reinterpret(DType::uint8, scale)));
+    } else {
+      const Expr factor = factor_at(copy.dst, box.axes());
+      const float least_normal = std::ldexp(1.0F, 1 - info(format.scale).bias);
+      scale =
+          max(if_then_else(peak == 0.0F, 0.0F, peak / info(format.element).largest / factor), least_normal);
+      // Zero times an infinite multiplier would be NaN.
+      element(multipliers, box.axes()) = min(1.0F / factor / scale, std::numeric_limits<float>::max());
+    }
+    element(scales, box.axes()) = scale;
+  }
+  const T::ParallelScope box(copy.src.shape, where);
+  const Expr multiplier = element(multipliers, block_of(box.axes(), format));
+  element(data_region(copy.dst), box.axes()) =
+      if_then_else(multiplier == multiplier, element(values, box.axes()) * multiplier, 0.0F);
+}
+
+void expand(const Copy& copy, Location where) {
+  if (copy.dst.buffer->type.is_scaled()) return quantize(copy, where);
+  const T::ParallelScope box(copy.src.shape, where);
+  const Type source = copy.src.buffer->type;
+  if (source.is_scaled()) {
+    const Expr scale = element(scales_region(copy.src), block_of(box.axes(), source.format()));
+    element(copy.dst, box.axes()) =
+        element(data_region(copy.src), box.axes()) * (scale * factor_at(copy.src, box.axes()));
+  } else {
+    element(copy.dst, box.axes()) = element(copy.src, box.axes());
+  }
+}
+
+}  // namespace
+
+Kernel expand_copies(Kernel kernel) {
+  std::vector<Buffer> operands;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* mma = stmt.as<Mma>()) operands.insert(operands.end(), {mma->a.buffer, mma->b.buffer});
+  });
+  const auto decodes_operand = [&](const Copy& copy) {
+    return copy.src.buffer->type.is_scaled() && copy.dst.buffer->space == Space::fragment &&
+           contains(operands, copy.dst.buffer);
+  };
+  for (Stmt& top : kernel.body) {
+    RoleBody& role = *top.as<RoleBody>();
+    if (role.role == Role::load) continue;
+    role.body = rewrite(std::move(role.body), [&](Stmt stmt) -> Block {
+      const auto* copy = stmt.as<Copy>();
+      if (copy == nullptr || decodes_operand(*copy)) return {std::move(stmt)};
+      return build([&] { expand(*copy, stmt.where); });
+    });
+  }
+  return kernel;
+}
+
+}  // namespace microtile::passes

@@ -1,0 +1,42 @@
+// The target-independent passes, in the order that a target runs them.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "ir/instruction.hpp"
+#include "ir/kernel.hpp"
+
+namespace microtile::passes {
+
+using CopyPredicate = std::function<bool(const ir::Copy&)>;
+
+/// Rewrites each Mma into conversions and the instructions of `table`, whose first row must take bfloat16.
+/// Settles the thread count, and the layouts of the fragments that instructions touch.
+ir::Kernel select_instructions(ir::Kernel kernel, std::span<const ir::MmaInstruction> table);
+
+/// Turns a copy within one scaled type into a copy of its data and one of its scales.
+ir::Kernel split_scaled_copies(ir::Kernel kernel);
+
+/// Gives each role its own copy of the control flow, and turns the shared tiles that a pipelined loop fills
+/// into channels. The load role gets the copies that `is_bulk` accepts.
+ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
+
+/// Rewrites copies into maps and reductions, except the load role's, and those that decode a scaled tile into
+/// the register operand of an instruction: targets have better ways to make both.
+ir::Kernel expand_copies(ir::Kernel kernel);
+
+/// Finds a layout for every fragment and every map that touches one, and checks that no value has to change
+/// threads.
+ir::Kernel infer_layouts(ir::Kernel kernel);
+
+/// Places shared tiles within `capacity` bytes, and gives rings with no stage count as many as fit.
+ir::Kernel allocate_shared(ir::Kernel kernel, int capacity);
+
+/// Waits for each asynchronous Mma as late as its buffers allow.
+ir::Kernel insert_mma_waits(ir::Kernel kernel);
+
+/// Separates accesses by which the computing threads could race.
+ir::Kernel insert_barriers(ir::Kernel kernel);
+
+}  // namespace microtile::passes

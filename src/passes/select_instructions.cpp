@@ -1,0 +1,265 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "ir/diagnostic.hpp"
+#include "ir/trace.hpp"
+#include "passes/passes.hpp"
+
+namespace microtile::passes {
+namespace {
+
+using namespace ir;
+namespace T = language;
+
+constexpr int kDefaultThreads = 256;
+constexpr int kMaxThreads = 512;
+constexpr int kMaxAccumulatorRegisters = 192;
+constexpr int kMaxPartialRegisters = 64;
+/// A product of terms i and j is under 2^(-7 (i + j)) of the whole, so later ones are below float32's
+/// rounding.
+constexpr int kLastTermSum = 2;
+
+/// How many bfloat16 numbers add up to a value of this type.
+int count_terms(Type type, Precision precision) {
+  if (type.is_scaled() || (type == DType::float32 && precision == Precision::fast)) return 1;
+  return static_cast<int>(
+      ceildiv(info(type.dtype()).mantissa_bits + 1, info(DType::bfloat16).mantissa_bits + 1));
+}
+
+/// Cuts the next eight bits off `value` for each term. Truncation cannot overflow, as rounding could.
+Expr bfloat16_term(const Expr& value, int term) {
+  Expr rest = cast(DType::float32, value);
+  for (int taken = 0; taken < term; ++taken) {
+    const Expr head = reinterpret(DType::float32, reinterpret(DType::uint32, rest) & 0xFFFF0000U);
+    rest =
+        taken == 0 ? if_then_else(head == rest, 0.0F, rest - head) : rest - head;  // An infinity has no rest.
+  }
+  return reinterpret(DType::bfloat16, cast(DType::uint16, reinterpret(DType::uint32, rest) >> 16));
+}
+
+Region slice(const Region& region, int row, int rows, int k, int depth) {
+  return {region.buffer, indices_at(region, {row, k}), {rows, depth}};
+}
+
+/// How one tile-level Mma maps onto an instruction.
+struct Plan {
+  const MmaInstruction* instruction;
+  bool swapped;
+  Region first;
+  Region second;
+
+  bool converts(const Region& operand) const { return operand.buffer->type != instruction->operand; }
+  int slabs_in_all() const { return first.shape[0] / instruction->m; }
+};
+
+Plan make_plan(const Mma& mma, std::span<const MmaInstruction> table, Location where) {
+  const auto takes_both = [&](const MmaInstruction& row) {
+    return mma.a.buffer->type == row.operand && mma.b.buffer->type == row.operand &&
+           (row.promote_every == 0 || mma.precision != Precision::highest);
+  };
+  const auto match = std::find_if(table.begin(), table.end(), takes_both);
+  const MmaInstruction& instruction = match == table.end() ? table.front() : *match;
+  const Plan straight{&instruction, false, mma.a, mma.b};
+  const Plan swapped{&instruction, true, mma.b, mma.a};
+  const auto fits = [&](const Plan& plan) {
+    const int n = plan.second.shape[0];
+    return plan.first.shape[0] % instruction.m == 0 && n % instruction.n_step == 0 && n <= instruction.n_max;
+  };
+  if ((!fits(straight) && !fits(swapped)) || mma.a.shape[1] % instruction.k != 0) {
+    refuse(where,
+           "{} needs one of M and N to be a multiple of {}, the other a multiple of {} up to {}, and K a "
+           "multiple of "
+           "{}; got {} x {} x {}",
+           instruction.name, instruction.m, instruction.n_step, instruction.n_max, instruction.k,
+           mma.a.shape[0], mma.b.shape[0], mma.a.shape[1]);
+  }
+  // Only the first operand converts in registers; the second goes back through shared memory.
+  const auto staged = [&](const Plan& plan) { return plan.converts(plan.second) ? plan.second.shape[0] : 0; };
+  const bool prefers_swap =
+      staged(swapped) < staged(straight) || (staged(swapped) == staged(straight) && staged(swapped) > 0);
+  return fits(swapped) && (prefers_swap || !fits(straight)) ? swapped : straight;
+}
+
+class Lowering {
+ public:
+  Lowering(Kernel& kernel, const Mma& mma, Plan plan, Location where)
+      : kernel_(kernel),
+        mma_(mma),
+        plan_(std::move(plan)),
+        instruction_(*plan_.instruction),
+        where_(where),
+        groups_(kernel.threads / instruction_.threads),
+        slabs_(plan_.slabs_in_all() / groups_) {}
+
+  Block lower() {
+    const int n = plan_.second.shape[0];
+    const int depth = plan_.first.shape[1];
+    if (slabs_ * registers(n) > kMaxAccumulatorRegisters) {
+      refuse(where_, "{} takes {} registers in each of {} threads, and the limit is {}: use a smaller tile",
+             mma_.acc->name, slabs_ * registers(n), kernel_.threads, kMaxAccumulatorRegisters);
+    }
+    assign(mma_.acc, accumulator_layout(n));
+    const std::vector<Region> second = convert(plan_.second, Space::shared);
+    if (!promotes()) {
+      multiply(second, 0, n, 0, depth, mma_.acc, mma_.clear);
+      return std::move(result_);
+    }
+    int width = n;
+    while (width > instruction_.n_step &&
+           (n % width != 0 || slabs_ * registers(width) > kMaxPartialRegisters)) {
+      width -= instruction_.n_step;
+    }
+    const int span = instruction_.promote_every > 0 ? instruction_.promote_every : depth;
+    const std::vector<int> shape = oriented<int>(plan_.first.shape[0], width);
+    const Buffer partial = make_tile(mma_.acc->name + "_partial", DType::float32, Space::fragment, shape);
+    assign(partial, accumulator_layout(width));
+    for (int k = 0; k < depth; k += span) {
+      for (int column = 0; column < n; column += width) {
+        multiply(second, column, width, k, std::min(span, depth - k), partial, true);
+        add([&] {
+          const T::ParallelScope box(shape, where_);
+          const T::Element total(mma_.acc,
+                                 indices_at({mma_.acc, oriented<Expr>(0, column), shape}, box.axes()));
+          const Expr part = load(partial, box.axes());
+          total = mma_.clear && k == 0 ? part : total + part;
+        });
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  template <class Value>
+  std::vector<Value> oriented(Value along_first, Value along_second) const {
+    if (plan_.swapped) std::swap(along_first, along_second);
+    return {std::move(along_first), std::move(along_second)};
+  }
+
+  void add(const std::function<void()>& statements) { append(result_, build(statements)); }
+
+  int terms(const Region& operand) const {
+    return plan_.converts(operand) ? count_terms(operand.buffer->type, mma_.precision) : 1;
+  }
+
+  int registers(int n) const { return instruction_.m * n / instruction_.threads; }
+
+  /// Matrix units truncate as they add, so the error grows with every instruction that a sum passes through.
+  bool promotes() const {
+    return instruction_.promote_every > 0 || mma_.precision == Precision::highest ||
+           terms(plan_.first) * terms(plan_.second) > 1;
+  }
+
+  /// Repeats an instruction's layout `count` times along its columns, and over all rows of the first operand.
+  RegisterLayout tiled(RegisterLayout layout, int count) const {
+    auto& rows = layout.axes[0];
+    if (plan_.swapped && plan_.converts(plan_.first)) {
+      // Threads fetch these rows themselves, so theirs can be neighbours, which makes the result's stores
+      // wider.
+      std::stable_partition(rows.begin(), rows.end(),
+                            [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
+    }
+    layout.axes[1].push_back(register_digit(count, layout.num_registers()));
+    const int per_slab = layout.num_registers();
+    rows.push_back(thread_digit(groups_, instruction_.threads));
+    rows.push_back(register_digit(slabs_, per_slab));
+    return layout.select({0, 1});
+  }
+
+  RegisterLayout accumulator_layout(int n) const {
+    return tiled(instruction_.accumulator, n / instruction_.n_step).select(oriented(0, 1));
+  }
+
+  void assign(const Buffer& fragment, const RegisterLayout& layout) {
+    if (kernel_.register_layouts.emplace(fragment.get(), layout).first->second != layout) {
+      refuse(where_, "{} is also the accumulator of a gemm that lays it out differently: give each its own",
+             fragment->name);
+    }
+  }
+
+  /// The terms of an operand, in the instruction's type.
+  std::vector<Region> convert(const Region& operand, Space space) {
+    if (!plan_.converts(operand)) return {operand};
+    std::vector<Region> converted;
+    for (int term = 0; term < terms(operand); ++term) {
+      const Buffer tile =
+          make_tile(operand.buffer->name + "_wide", instruction_.operand, space, operand.shape);
+      if (space == Space::fragment)
+        assign(tile, tiled(instruction_.first, operand.shape[1] / instruction_.k));
+      converted.emplace_back(tile);
+      if (terms(operand) == 1) {
+        result_.push_back({Copy{operand, tile}, where_});
+        continue;
+      }
+      add([&] {
+        const T::ParallelScope box(operand.shape, where_);
+        T::Element(tile, box.axes()) =
+            bfloat16_term(load(operand.buffer, indices_at(operand, box.axes())), term);
+      });
+    }
+    return converted;
+  }
+
+  /// How much of K is converted at a time. With two batches or more, one converts while the last multiplies.
+  int batch_depth(int depth) const {
+    if (!plan_.converts(plan_.first)) return depth;
+    const bool roomy = slabs_ * terms(plan_.first) == 1 && depth >= 8 * instruction_.k;
+    int steps = roomy ? 4 : 2;
+    while (depth % (steps * instruction_.k) != 0) steps /= 2;
+    return steps * instruction_.k;
+  }
+
+  void multiply(const std::vector<Region>& second, int column, int width, int first_k, int depth,
+                const Buffer& acc, bool clear) {
+    const int batch = batch_depth(depth);
+    for (int k = first_k; k < first_k + depth; k += batch) {
+      const std::vector<Region> first =
+          convert(slice(plan_.first, 0, plan_.first.shape[0], k, batch), Space::fragment);
+      // Small terms go first, while the sum is too small to truncate them.
+      for (int i = static_cast<int>(first.size()) - 1; i >= 0; --i) {
+        for (int j = std::min(static_cast<int>(second.size()) - 1, kLastTermSum - i); j >= 0; --j) {
+          const auto sides = oriented(first[i], slice(second[j], column, width, k, batch));
+          result_.push_back({Mma{sides[0], sides[1], acc, std::exchange(clear, false), mma_.precision,
+                                 &instruction_, plan_.swapped},
+                             where_});
+        }
+      }
+    }
+  }
+
+  Kernel& kernel_;
+  const Mma& mma_;
+  Plan plan_;
+  const MmaInstruction& instruction_;
+  Location where_;
+  int groups_;
+  int slabs_;
+  Block result_;
+};
+
+/// The most whole groups, within the hint, over which every Mma's rows divide evenly.
+int choose_threads(const Kernel& kernel, std::span<const MmaInstruction> table) {
+  const int group = table.front().threads;
+  int groups = std::clamp(kernel.threads > 0 ? kernel.threads : kDefaultThreads, group, kMaxThreads) / group;
+  int slabs = 0;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* mma = stmt.as<Mma>())
+      slabs = std::gcd(slabs, make_plan(*mma, table, stmt.where).slabs_in_all());
+  });
+  while (slabs % groups != 0) --groups;
+  return groups * group;
+}
+
+}  // namespace
+
+Kernel select_instructions(Kernel kernel, std::span<const MmaInstruction> table) {
+  kernel.threads = choose_threads(kernel, table);
+  kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
+    const auto* mma = stmt.as<Mma>();
+    if (mma == nullptr) return {std::move(stmt)};
+    return Lowering(kernel, *mma, make_plan(*mma, table, stmt.where), stmt.where).lower();
+  });
+  return kernel;
+}
+
+}  // namespace microtile::passes

@@ -1,0 +1,142 @@
+#include "targets/cuda/codegen/access.hpp"
+
+#include <numeric>
+
+#include "ir/diagnostic.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+using ir::Expr;
+
+constexpr int kWidestAccess = 16;
+
+Expr tiled_offset(const AxisTiling& tiling, const Expr& stride, Expr index) {
+  Expr within = 0;
+  for (const MemoryDigit& digit : tiling) {
+    within = within + index % digit.extent * digit.stride;
+    index = index / digit.extent;
+  }
+  return index * stride + within;
+}
+
+}  // namespace
+
+Access::Access(Emitter& emitter, ir::Buffer buffer, std::vector<Expr> start, int count)
+    : emitter_(emitter),
+      buffer_(std::move(buffer)),
+      start_(std::move(start)),
+      count_(count),
+      bits_(buffer_->type.bits()),
+      unit_bytes_(std::max(bits_ / 8, 1)),
+      run_bytes_(count * bits_ / 8) {
+  const std::int64_t start_bits = start_.empty() ? 0 : ir::known_divisor(start_.back()) * bits_;
+  if (count * bits_ % 8 != 0 || start_bits % 8 != 0) {
+    ir::refuse(emitter.where, "{} is {}, so it must be accessed in whole bytes along its last axis",
+               buffer_->name, buffer_->type.name());
+  }
+  const int aligned =
+      std::gcd(std::gcd(run_bytes_, kWidestAccess), static_cast<int>(start_bits / 8 % kWidestAccess));
+  if (!is_global()) {
+    piece_bytes_ = width_ = std::gcd(aligned, emitter.shared_layout(buffer_).row_bytes);
+    return;
+  }
+  const ir::ArraySignature& signature = buffer_->signature;
+  width_ = std::gcd(signature.unit_axis == signature.rank - 1 ? aligned : unit_bytes_, signature.alignment);
+  piece_bytes_ = std::max(width_, unit_bytes_);
+}
+
+std::string Access::run_type() const {
+  return fmt::format("mt::Run<{}, {}>", c_type(buffer_->type.dtype()), count_);
+}
+
+Expr Access::unit_at(const Expr& byte) const {
+  if (bits_ >= 8) return start_.back() + byte / unit_bytes_;
+  const int common = std::gcd(bits_, 8);
+  return start_.back() / (8 / common) * (bits_ / common) + byte;
+}
+
+std::string Access::pointer(const Expr& byte) const {
+  Source& out = emitter_.out;
+  const int last = buffer_.rank() - 1;
+  if (!is_global()) {
+    Expr row = 0;
+    for (int axis = 0; axis < last; ++axis) row = row * buffer_->shape[axis] + start_[axis];
+    const ir::SharedLayout& layout = emitter_.shared_layout(buffer_);
+    return fmt::format("shared + ({})",
+                       out.text(layout.address(emitter_.slot_of(buffer_), row, unit_at(byte) * unit_bytes_)));
+  }
+  Expr offset = std::int64_t{0};
+  for (int axis = 0; axis <= last; ++axis) {
+    offset = offset + tiled_offset(buffer_->tiling[axis], buffer_->strides[axis],
+                                   axis < last ? start_[axis] : unit_at(byte));
+  }
+  return fmt::format("{} + ({})", out.name(buffer_), out.text(offset * unit_bytes_));
+}
+
+std::string Access::inside(const Expr& byte) const {
+  Expr condition = ir::constant(DType::boolean, 1);
+  const int last = buffer_.rank() - 1;
+  for (int axis = 0; axis <= last; ++axis) {
+    const Expr index = axis < last ? start_[axis] : unit_at(byte);
+    Expr size = buffer_->shape[axis];
+    if (axis == last && bits_ < 8) size = ceildiv(size * bits_, 8);
+    if (index.dtype() == DType::int64 || size.dtype() == DType::int64) {
+      condition = condition && index >= 0 && index < size;
+    } else {
+      condition = condition && cast(DType::uint32, index) < size;
+    }
+  }
+  return emitter_.out.text(condition);
+}
+
+std::string Access::constness() const { return ir::contains(emitter_.written, buffer_) ? "false" : "true"; }
+
+void Access::load(const std::string& run) const {
+  Source& out = emitter_.out;
+  out.unroll("piece", run_bytes_, piece_bytes_, [&](const Expr& byte) {
+    if (is_global()) {
+      out.line("mt::load_global<{}, {}, {}>({}, {}, {}, {});", piece_bytes_, width_, constness(), run,
+               out.text(byte), pointer(byte), inside(byte));
+    } else {
+      out.line("mt::load_shared<{}>({}, {}, {});", width_, run, out.text(byte), pointer(byte));
+    }
+  });
+}
+
+void Access::store(const std::string& run) const {
+  Source& out = emitter_.out;
+  out.unroll("piece", run_bytes_, piece_bytes_, [&](const Expr& byte) {
+    if (is_global()) {
+      out.line("mt::store_global<{}, {}>({}, {}, {}, {});", piece_bytes_, width_, run, out.text(byte),
+               pointer(byte), inside(byte));
+    } else {
+      out.line("mt::store_shared<{}>({}, {}, {});", width_, run, out.text(byte), pointer(byte));
+    }
+  });
+}
+
+std::string Access::read() const {
+  const std::string type = c_type(buffer_->type.dtype());
+  if (!is_global()) return fmt::format("mt::read_shared<{}>({})", type, pointer(0));
+  return fmt::format("mt::read_global<{}, {}, {}>({}, {})", type, width_, constness(), pointer(0), inside(0));
+}
+
+void Access::update_atomically(ir::Update update, const std::string& value) const {
+  if (width_ < unit_bytes_)
+    ir::refuse(emitter_.where, "{} must be aligned to be updated atomically", buffer_->name);
+  emitter_.out.line("if ({}) {}(reinterpret_cast<{}*>({}), {});", inside(0),
+                    update == ir::Update::atomic_add ? "atomicAdd" : "atomicMax",
+                    c_type(buffer_->type.dtype()), pointer(0), value);
+}
+
+void Access::copy_async(const Access& to) const {
+  const int width = std::min(width_, to.width_);
+  emitter_.out.unroll("piece", run_bytes_, width, [&](const Expr& byte) {
+    emitter_.out.line("mt::copy_async<{}>({}, {}, {});", width, to.pointer(byte), pointer(byte),
+                      inside(byte));
+  });
+  emitter_.copies_async = true;
+}
+
+}  // namespace microtile::cuda

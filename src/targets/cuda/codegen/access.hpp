@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/cuda/codegen/emitter.hpp"
+
+namespace microtile::cuda {
+
+/// One thread's access to `count` consecutive elements along the last axis of an array or a shared tile. It
+/// is cut into equal pieces, each as wide as alignment allows and wholly inside or outside the array.
+class Access {
+ public:
+  Access(Emitter& emitter, ir::Buffer buffer, std::vector<ir::Expr> start, int count);
+
+  /// The C++ type that holds the elements.
+  std::string run_type() const;
+  void load(const std::string& run) const;
+  void store(const std::string& run) const;
+  /// An expression for a single element.
+  std::string read() const;
+  void update_atomically(ir::Update update, const std::string& value) const;
+
+  /// The bytes that one instruction moves.
+  int width() const { return width_; }
+  /// Copies from an array to a shared tile without waiting; both widths are 4 or more.
+  void copy_async(const Access& to) const;
+
+ private:
+  std::string pointer(const ir::Expr& byte) const;
+  std::string inside(const ir::Expr& byte) const;
+  /// The position along the last axis, in units, of a byte of the run.
+  ir::Expr unit_at(const ir::Expr& byte) const;
+  bool is_global() const { return buffer_->space == ir::Space::global; }
+  std::string constness() const;
+
+  Emitter& emitter_;
+  ir::Buffer buffer_;
+  std::vector<ir::Expr> start_;
+  int count_;
+  int bits_;
+  int unit_bytes_;
+  int run_bytes_;
+  int piece_bytes_;
+  int width_;
+};
+
+}  // namespace microtile::cuda

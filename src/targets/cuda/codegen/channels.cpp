@@ -1,0 +1,229 @@
+// Everything that completes on a barrier in shared memory: channels, the copy engine and sums over a cluster.
+#include <algorithm>
+
+#include "targets/cuda/codegen/emitter.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int kBarrierBytes = 8;
+constexpr int kTmaAlignment = 16;
+constexpr int kLargestBox = 256;
+
+/// Each channel has its full barriers, then its empty ones; those of mailboxes come last.
+int first_barrier(const Kernel& kernel, std::size_t channel) {
+  int index = 0;
+  for (std::size_t before = 0; before < channel; ++before)
+    index += 2 * kernel.rings[kernel.channels[before].ring].stages;
+  return index;
+}
+
+std::string barrier(Emitter& emitter, const Expr& index) {
+  return "shared_start + " + emitter.out.text(index * kBarrierBytes + emitter.kernel.barrier_offset);
+}
+
+std::string full_barrier(Emitter& emitter, std::size_t channel, const Expr& slot) {
+  return barrier(emitter, slot + first_barrier(emitter.kernel, channel));
+}
+
+std::string empty_barrier(Emitter& emitter, std::size_t channel, const Expr& slot) {
+  return full_barrier(emitter, channel,
+                      slot + emitter.kernel.rings[emitter.kernel.channels[channel].ring].stages);
+}
+
+std::string mailbox_barrier(Emitter& emitter, int mailbox) {
+  return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + mailbox);
+}
+
+int arrivals(const Emitter& emitter, const std::vector<Role>& roles) {
+  int count = 0;
+  for (const Role role : roles) count += emitter.threads_of(role) / kWarpSize;
+  return count;
+}
+
+std::vector<Buffer> written_by(const Kernel& kernel, const Channel& channel, Role role) {
+  std::vector<Buffer> tiles;
+  for (const Stmt& stmt : kernel.body) {
+    if (stmt.as<RoleBody>()->role == role) tiles = accesses(stmt).writes;
+  }
+  std::erase_if(tiles, [&](const Buffer& tile) { return !contains(channel.tiles, tile); });
+  return tiles;
+}
+
+bool threads_feed_tensor_cores(const Emitter& emitter, const Channel& channel) {
+  const auto tiles = written_by(emitter.kernel, channel, Role::stage);
+  return std::any_of(tiles.begin(), tiles.end(),
+                     [&](const Buffer& tile) { return contains(emitter.mma_operands, tile); });
+}
+
+void emit_commit(Emitter& emitter, const Channel& channel, const std::string& full) {
+  if (emitter.role == Role::load) {
+    int bytes = 0;
+    for (const Buffer& tile : written_by(emitter.kernel, channel, Role::load))
+      bytes += emitter.shared_layout(tile).bytes();
+    return emitter.out.line("mt::arrive_expecting({}, {});", full, bytes);
+  }
+  if (emitter.copies_async) emitter.out.line("mt::expect_copies({});", full);
+  if (threads_feed_tensor_cores(emitter, channel)) emitter.out.line("mt::fence_async();");
+  emitter.out.line("mt::arrive({});", full);
+}
+
+bool tile_suits_tma(const Copy& copy) {
+  const Buffer& tile = copy.dst.buffer;
+  if (copy.src.buffer->space != Space::global || tile->space != Space::shared || tile.rank() != 2 ||
+      tile->type != copy.src.buffer->type || !is_whole_tile(copy.dst)) {
+    return false;
+  }
+  const SharedLayout layout = shared_layout(tile);
+  return layout.rows <= kLargestBox && layout.slab_bytes <= kLargestBox &&
+         layout.slab_bytes % kTmaAlignment == 0 &&
+         known_divisor(copy.src.origin.back()) * tile->type.bits() / 8 % kTmaAlignment == 0;
+}
+
+}  // namespace
+
+std::string tma_obstacle(const Copy& copy) {
+  if (!tile_suits_tma(copy)) return {};
+  const ArraySignature& array = copy.src.buffer->signature;
+  if (array.layout != ScaleLayout::row_major) return fmt::format("its layout is {}", name(array.layout));
+  if (array.unit_axis != array.rank - 1) return "its last axis is not contiguous";
+  if (array.alignment < kTmaAlignment || !array.whole_bytes) return "its rows are not aligned to 16 bytes";
+  if (!array.ascending) return "one of its strides is not positive";
+  return array.huge ? "one of its axes is too long" : "";
+}
+
+bool fits_tma(const Copy& copy) { return tile_suits_tma(copy) && tma_obstacle(copy).empty(); }
+
+TensorMapSpec tensor_map_of(const Kernel& kernel, const Copy& copy) {
+  const auto array =
+      std::find(kernel.arrays.begin(), kernel.arrays.end(), copy.src.buffer) - kernel.arrays.begin();
+  const SharedLayout layout = shared_layout(copy.dst.buffer);
+  return {static_cast<int>(array), layout.rows, layout.slab_bytes, layout.swizzled};
+}
+
+void emit_tma(Emitter& emitter, const Copy& copy) {
+  Source& out = emitter.out;
+  const Buffer& tile = copy.dst.buffer;
+  const SharedLayout& layout = emitter.shared_layout(tile);
+  const Expr slot = emitter.slot_of(tile);
+  const auto channel =
+      static_cast<std::size_t>(channel_of(emitter.kernel, tile) - emitter.kernel.channels.data());
+  const auto& maps = emitter.tensor_maps;
+  const auto map = std::find(maps.begin(), maps.end(), tensor_map_of(emitter.kernel, copy)) - maps.begin();
+  // Four elements of any type are whole bytes, and the origin is a multiple of 16 bytes.
+  const int bits = tile->type.bits();
+  const Expr first_byte =
+      bits >= 8 ? copy.src.origin.back() * (bits / 8) : copy.src.origin.back() / 4 * (bits / 2);
+  out.unroll("slab", layout.row_bytes / layout.slab_bytes, 1, [&](const Expr& slab) {
+    std::string coordinates = out.text(first_byte + slab * layout.slab_bytes);
+    for (auto axis = copy.src.origin.size() - 1; axis-- > 0;)
+      coordinates += ", " + out.text(copy.src.origin[axis]);
+    out.line("mt::tma_load(shared_start + {}, {}, {}, {});",
+             out.text(slot * layout.stage_bytes + slab * (layout.rows * layout.slab_bytes) + layout.offset),
+             emitter.tensor_map_names[map], full_barrier(emitter, channel, slot), coordinates);
+  });
+  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {} rows by {} bytes", copy.src.buffer->name,
+                               tile->name, layout.rows, layout.slab_bytes));
+}
+
+void emit_barrier_setup(Emitter& emitter) {
+  Source& out = emitter.out;
+  const Kernel& kernel = emitter.kernel;
+  if (kernel.channels.empty() && kernel.splits == 1) return;
+  out.open("if (warp == 0)");
+  const Expr lane = out.verbatim("threadIdx.x");
+  for (std::size_t index = 0; index < kernel.channels.size(); ++index) {
+    const Channel& channel = kernel.channels[index];
+    out.open(fmt::format("if (threadIdx.x < {})", kernel.rings[channel.ring].stages));
+    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, lane),
+             arrivals(emitter, channel.writers));
+    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, lane),
+             arrivals(emitter, channel.readers));
+    out.close();
+  }
+  int mailbox = 0;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* sum = stmt.as<SumSplits>();
+    if (sum == nullptr) return;
+    out.open("if (threadIdx.x == 0)");
+    out.line("mt::barrier_init({}, 1);", mailbox_barrier(emitter, mailbox));
+    out.line("mt::arrive_expecting({}, {});", mailbox_barrier(emitter, mailbox++),
+             emitter.shared_layout(sum->mailbox).bytes());
+    out.close();
+  });
+  out.line("mt::publish_barriers();");
+  out.close();
+  out.line("__syncthreads();");
+  if (mailbox > 0) out.line("mt::cluster_arrive();");
+}
+
+void emit_signal(Emitter& emitter, const Signal& signal) {
+  Source& out = emitter.out;
+  const Channel& channel = emitter.kernel.channels[signal.channel];
+  const Expr& slot = emitter.slots[channel.ring];
+  const Expr& phase = emitter.phases[channel.ring];
+  switch (signal.kind) {
+    case Signal::Kind::acquire:
+      // A new barrier counts as having finished phase one, so the first lap falls through.
+      return out.line("mt::wait({}, {});", empty_barrier(emitter, signal.channel, slot), out.text(phase ^ 1));
+    case Signal::Kind::commit:
+      return emit_commit(emitter, channel, full_barrier(emitter, signal.channel, slot));
+    case Signal::Kind::wait:
+      out.line("mt::wait({}, {});", full_barrier(emitter, signal.channel, slot), out.text(phase));
+      // Asynchronous copies land after their writer's own fence.
+      if (emitter.copies_async && threads_feed_tensor_cores(emitter, channel)) out.line("mt::fence_async();");
+      return;
+    case Signal::Kind::release:
+      return out.line("mt::arrive({});", empty_barrier(emitter, signal.channel, slot));
+    case Signal::Kind::release_previous: {
+      const Expr previous = if_then_else(slot == 0, emitter.kernel.rings[channel.ring].stages, slot) - 1;
+      return out.line("mt::arrive({}, {});", empty_barrier(emitter, signal.channel, previous),
+                      out.text(signal.condition));
+    }
+  }
+}
+
+void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
+  Source& out = emitter.out;
+  const std::string& values = out.name(sum.fragment);
+  const int last = emitter.kernel.splits - 1;
+  const int registers = emitter.register_layout(sum.fragment).num_registers();
+  const SharedLayout& mailbox = emitter.shared_layout(sum.mailbox);
+  const auto place = [&](const Expr& sender, const Expr& reg) {
+    return out.text(sender * (mailbox.bytes() / last) + (reg * emitter.num_threads + emitter.thread * 4) * 4 +
+                    mailbox.offset);
+  };
+  const std::string arrived = mailbox_barrier(emitter, emitter.mailboxes);
+  const auto for_each_word = [&](const Expr& reg, std::string_view statement) {
+    out.line("UNROLL for (int e = 0; e < 4; ++e) if ({} + e < {}) {}", out.text(reg), registers, statement);
+  };
+
+  // The receiver's barrier is ready once the whole cluster has arrived.
+  if (emitter.mailboxes++ == 0) out.line("mt::cluster_wait();");
+  out.open(fmt::format("if ({})", out.text(emitter.kernel.split_index < last)));
+  out.unroll("reg", registers, 4, [&](const Expr& reg) {
+    out.line("mt::Run<float, 4> partial;");
+    for_each_word(reg, fmt::format("partial.set(e, {}[{} + e]);", values, out.text(reg)));
+    out.line("mt::send(mt::in_block(shared_start + {0}, {1}), partial, mt::in_block({2}, {1}));",
+             place(emitter.kernel.split_index, reg), last, arrived);
+  });
+  out.reopen("else");
+  out.line("mt::wait({}, 0);", arrived);
+  out.unroll("reg", registers, 4, [&](const Expr& reg) {
+    out.line("float total[4];");
+    out.unroll("sender", last, 1, [&](const Expr& sender) {
+      out.line("mt::Run<float, 4> received;");
+      out.line("mt::load_shared<16>(received, 0, shared + {});", place(sender, reg));
+      for_each_word(
+          reg, fmt::format("total[e] = {} == 0 ? received[e] : total[e] + received[e];", out.text(sender)));
+    });
+    for_each_word(reg, fmt::format("{}[{} + e] += total[e];", values, out.text(reg)));
+  });
+  out.close();
+  emitter.describe(fmt::format("{}: summed in order over a cluster of {}, through shared memory",
+                               sum.fragment->name, last + 1));
+}
+
+}  // namespace microtile::cuda

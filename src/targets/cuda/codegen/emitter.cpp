@@ -1,0 +1,61 @@
+#include "targets/cuda/codegen/emitter.hpp"
+
+#include "ir/diagnostic.hpp"
+#include "targets/cuda/codegen/access.hpp"
+
+namespace microtile::cuda {
+
+using namespace ir;
+
+Emitter::Emitter(const Kernel& lowered)
+    : kernel(lowered),
+      out([this](const Expr& load) { return Access(*this, load->buffer, load->args, 1).read(); }),
+      written(accesses(lowered.body).writes) {
+  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) {
+    slots.push_back(out.verbatim(out.fresh_name("slot")));
+    phases.push_back(out.verbatim(out.fresh_name("phase")));
+  }
+  for (const Stmt& top : kernel.body) {
+    const RoleBody& of = *top.as<RoleBody>();
+    walk(of.body, [&](const Stmt& stmt) {
+      if (const auto* mma = stmt.as<Mma>())
+        mma_operands.insert(mma_operands.end(), {mma->a.buffer, mma->b.buffer});
+      const auto* copy = stmt.as<Copy>();
+      if (copy == nullptr || of.role != Role::load || contains(tensor_maps, tensor_map_of(kernel, *copy)))
+        return;
+      tensor_maps.push_back(tensor_map_of(kernel, *copy));
+      tensor_map_names.push_back(out.fresh_name(out.name(copy->src.buffer) + "_map"));
+    });
+  }
+}
+
+bool Emitter::has_role(Role of) const {
+  return std::any_of(kernel.body.begin(), kernel.body.end(),
+                     [&](const Stmt& top) { return top.as<RoleBody>()->role == of; });
+}
+
+// The load and stage roles share one warpgroup, after those that compute.
+int Emitter::threads_of(Role of) const {
+  if (!has_role(of)) return 0;
+  if (of == Role::stage) return kWarpgroupSize - threads_of(Role::load);
+  return of == Role::load ? kWarpSize : kernel.threads;
+}
+
+Expr Emitter::slot_of(const Buffer& tile) const {
+  const Channel* channel = channel_of(kernel, tile);
+  return channel != nullptr ? slots[channel->ring] : 0;
+}
+
+const RegisterLayout& Emitter::register_layout(const Buffer& fragment) const {
+  const auto found = kernel.register_layouts.find(fragment.get());
+  if (found == kernel.register_layouts.end()) refuse(where, "{} is never written", fragment->name);
+  return found->second;
+}
+
+void Emitter::describe(std::string instruction) {
+  if (!contains(report.instructions, instruction)) report.instructions.push_back(std::move(instruction));
+}
+
+bool is_packed(const Buffer& fragment) { return fragment->type.bits() < 32; }
+
+}  // namespace microtile::cuda

@@ -1,0 +1,80 @@
+// The state that the parts of the code generator share, and what each part emits.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/instruction.hpp"
+#include "targets/cuda/codegen/source.hpp"
+#include "targets/cuda/module.hpp"
+
+namespace microtile::cuda {
+
+constexpr int kWarpSize = 32;
+constexpr int kWarpgroupSize = 128;
+
+struct Emitter {
+  explicit Emitter(const ir::Kernel& lowered);
+
+  const ir::Kernel& kernel;
+  Source out;
+  /// The arrays and tiles that the kernel writes.
+  std::vector<ir::Buffer> written;
+  /// Those that one of its matrix instructions reads.
+  std::vector<ir::Buffer> mma_operands;
+  /// The slot and the phase of each ring.
+  std::vector<ir::Expr> slots;
+  std::vector<ir::Expr> phases;
+  std::vector<TensorMapSpec> tensor_maps;
+  std::vector<std::string> tensor_map_names;
+  /// Functions to define before the kernel, by name.
+  std::map<std::string, std::string> helpers;
+  KernelReport report;
+
+  // The role and the statement being emitted.
+  ir::Role role = ir::Role::compute;
+  ir::Expr thread;
+  int num_threads = 0;
+  ir::Location where{};
+  /// Whether the stage role, which is emitted before the compute role, copies asynchronously.
+  bool copies_async = false;
+  int mailboxes = 0;
+
+  int threads_of(ir::Role of) const;
+  bool has_role(ir::Role of) const;
+  /// Which copy of a shared tile is in use.
+  ir::Expr slot_of(const ir::Buffer& tile) const;
+  const ir::SharedLayout& shared_layout(const ir::Buffer& tile) const {
+    return kernel.shared_layouts.at(tile.get());
+  }
+  const ir::RegisterLayout& register_layout(const ir::Buffer& fragment) const;
+  /// Adds a line to the report, once.
+  void describe(std::string instruction);
+};
+
+/// Fragments of words are C arrays; narrower ones are packed.
+bool is_packed(const ir::Buffer& fragment);
+
+/// The whole translation unit.
+std::string emit_kernel(Emitter& emitter, const std::string& entry);
+
+void emit_map(Emitter& emitter, const ir::Map& map);
+void emit_reduce(Emitter& emitter, const ir::Reduce& reduce);
+
+std::span<const ir::MmaInstruction> sm90_instructions();
+/// Decodes a scaled tile into the register operand of a matrix instruction.
+void emit_widening(Emitter& emitter, const ir::Copy& copy);
+void emit_mma(Emitter& emitter, const ir::Mma& mma);
+void emit_mma_wait(Emitter& emitter, const ir::MmaWait& wait);
+
+bool fits_tma(const ir::Copy& copy);
+/// Why an array keeps the copy engine from making a copy that it could otherwise make; else empty.
+std::string tma_obstacle(const ir::Copy& copy);
+TensorMapSpec tensor_map_of(const ir::Kernel& kernel, const ir::Copy& copy);
+void emit_tma(Emitter& emitter, const ir::Copy& copy);
+void emit_barrier_setup(Emitter& emitter);
+void emit_signal(Emitter& emitter, const ir::Signal& signal);
+void emit_sum_splits(Emitter& emitter, const ir::SumSplits& sum);
+
+}  // namespace microtile::cuda

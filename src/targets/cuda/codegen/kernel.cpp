@@ -1,0 +1,206 @@
+// The frame of a kernel: its parameters, its set-up, a branch for each role, and control flow.
+#include <fmt/ranges.h>
+
+#include "targets/cuda/codegen/emitter.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+using namespace ir;
+
+// Each needs those before it.
+constexpr std::string_view kDeviceHeaders =
+#include "numbers.cuh.inc"
+
+#include "memory.cuh.inc"
+
+#include "hopper.cuh.inc"
+    ;
+
+constexpr int kRegistersPerCore = 65536;
+/// Addresses, operands and temporaries, beside the fragments of words.
+constexpr int kWorkingRegisters = 88;
+constexpr int kLeastRegisters = 40;
+
+void emit_block(Emitter& emitter, const Block& block);
+
+void emit_loop(Emitter& emitter, const For& loop) {
+  Source& out = emitter.out;
+  out.open(fmt::format("ROLLED for ({0} {1} = {2}; {3}; {1} += {4})", c_type(loop.variable.dtype()),
+                       out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
+                       out.text(loop.step)));
+  emit_block(emitter, loop.body);
+  if (loop.ring) {
+    out.line("if (++{0} == {1}) {0} = 0, {2} ^= 1;", out.text(emitter.slots[*loop.ring]),
+             emitter.kernel.rings[*loop.ring].stages, out.text(emitter.phases[*loop.ring]));
+  }
+  out.close();
+}
+
+void emit_block(Emitter& emitter, const Block& block) {
+  Source& out = emitter.out;
+  for (const Stmt& stmt : block) {
+    emitter.where = stmt.where;
+    std::visit(Overloaded{[&](const Copy& copy) {
+                            emitter.role == Role::load ? emit_tma(emitter, copy)
+                                                       : emit_widening(emitter, copy);
+                          },
+                          [&](const Map& map) { emit_map(emitter, map); },
+                          [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
+                          [&](const Mma& mma) { emit_mma(emitter, mma); },
+                          [&](const MmaWait& wait) { emit_mma_wait(emitter, wait); },
+                          [&](const SumSplits& sum) { emit_sum_splits(emitter, sum); },
+                          [&](const Signal& signal) { emit_signal(emitter, signal); },
+                          [&](const For& loop) { emit_loop(emitter, loop); },
+                          [&](const Let& let) {
+                            out.line("const {} {} = {};", c_type(let.value.dtype()), out.text(let.variable),
+                                     out.text(let.value));
+                          },
+                          [&](const If& branch) {
+                            out.open(fmt::format("if ({})", out.text(branch.condition)));
+                            emit_block(emitter, branch.body);
+                            out.close();
+                          },
+                          [&](const Barrier&) {
+                            if (!emitter.mma_operands.empty()) out.line("mt::fence_async();");
+                            out.line("mt::synchronize<{}>();", emitter.num_threads);
+                          },
+                          [](const RoleBody&) { throw std::logic_error("roles do not nest"); }},
+               stmt.node);
+  }
+}
+
+void emit_role(Emitter& emitter, Role role, int first_thread) {
+  Source& out = emitter.out;
+  emitter.role = role;
+  emitter.num_threads = emitter.threads_of(role);
+  emitter.thread = out.verbatim("thread");
+  if (role != Role::load) {
+    out.line("const int thread = {};", out.text(out.verbatim("threadIdx.x") - first_thread));
+    out.line("__builtin_assume(thread >= 0 && thread < {});", emitter.num_threads);
+  }
+  for (std::size_t ring = 0; ring < emitter.slots.size(); ++ring) {
+    out.line("int {} = 0, {} = 0;", out.text(emitter.slots[ring]), out.text(emitter.phases[ring]));
+  }
+  for (const Buffer& tile : tiles_of(emitter.kernel)) {
+    if (role != Role::compute || tile->space != Space::fragment) continue;
+    const int registers = emitter.register_layout(tile).num_registers();
+    if (is_packed(tile)) {
+      out.line("mt::Run<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
+    } else {
+      out.line("{} {}[{}];", c_type(tile->type.dtype()), out.name(tile), registers);
+    }
+  }
+  for (const Stmt& top : emitter.kernel.body) {
+    if (top.as<RoleBody>()->role == role) emit_block(emitter, top.as<RoleBody>()->body);
+  }
+  if (role == Role::stage && emitter.copies_async) out.line("mt::wait_for_copies();");
+}
+
+int fragment_registers(const Emitter& emitter) {
+  int registers = 0;
+  for (const Buffer& tile : tiles_of(emitter.kernel)) {
+    if (tile->space == Space::fragment && !is_packed(tile))
+      registers += emitter.register_layout(tile).num_registers();
+  }
+  return registers;
+}
+
+void emit_roles(Emitter& emitter) {
+  Source& out = emitter.out;
+  const int computing = emitter.kernel.threads;
+  if (emitter.report.threads == computing) return emit_role(emitter, Role::compute, 0);
+
+  // Registers are granted in eights, and equally at launch.
+  const int granted = kRegistersPerCore / emitter.report.threads / 8 * 8;
+  const int groups = computing / kWarpgroupSize;
+  const auto wanted = static_cast<int>(round_up(fragment_registers(emitter) + kWorkingRegisters, 8));
+  const int kept = std::max(granted - (wanted - granted) * groups, kLeastRegisters);
+  const bool moves_registers = groups > 1 && wanted > granted;
+  out.open(fmt::format("if (warp >= {})", computing / kWarpSize));
+  if (moves_registers) out.line("mt::give_up_registers<{}>();", kept);
+  if (emitter.has_role(Role::load)) {
+    out.open(fmt::format("if (warp == {} && mt::elect())", computing / kWarpSize));
+    emit_role(emitter, Role::load, computing);
+    out.close();
+  }
+  if (emitter.has_role(Role::stage)) {
+    const int first_thread = computing + emitter.threads_of(Role::load);
+    out.open(fmt::format("if (warp >= {})", first_thread / kWarpSize));
+    emit_role(emitter, Role::stage, first_thread);
+    out.close();
+  }
+  out.reopen("else");
+  if (moves_registers) out.line("mt::take_registers<{}>();", (granted + (granted - kept) / groups) / 8 * 8);
+  emit_role(emitter, Role::compute, 0);
+  out.close();
+}
+
+void emit_signature(Emitter& emitter, const std::string& entry) {
+  Source& out = emitter.out;
+  out.line(R"(extern "C" __global__ void __launch_bounds__({}, 1) {}()", emitter.report.threads, entry);
+  for (const Buffer& array : emitter.kernel.arrays) {
+    std::string parameters = "mt::u8* " + out.name(array);
+    for (const auto* list : {&array->shape, &array->strides}) {
+      for (const Expr& value : *list) {
+        if (value->op == Op::variable)
+          parameters += fmt::format(", {} {}", c_type(value.dtype()), out.text(value));
+      }
+    }
+    out.line("    {},", parameters);
+  }
+  std::string rest = "int " + out.text(emitter.kernel.num_cores);
+  for (const std::string& map : emitter.tensor_map_names)
+    rest += ", const __grid_constant__ mt::TensorMap " + map;
+  out.open("    " + rest + ")");
+}
+
+void emit_prologue(Emitter& emitter) {
+  Source& out = emitter.out;
+  const Kernel& kernel = emitter.kernel;
+  out.line("extern __shared__ __align__(1024) mt::u8 shared[];");
+  out.line("const mt::u32 shared_start = mt::shared_address(shared);");
+  out.line("const int warp = mt::uniform(threadIdx.x / {});", kWarpSize);
+  if (!emitter.mma_operands.empty()) {
+    // In a cluster, the upper bits of a shared address hold the block's rank.
+    out.line("const mt::u32 descriptor_start = (shared_start & 0x3FFFF) / 16;");
+    out.line("const int group = warp / {};", kWarpgroupSize / kWarpSize);
+  }
+  Expr rest = out.verbatim("int(blockIdx.x)");
+  if (kernel.splits > 1)
+    out.line("const int {} = {};", out.text(kernel.split_index), out.text(rest % kernel.splits));
+  rest = rest / kernel.splits;
+  // The last axis of the grid varies fastest.
+  for (auto axis = kernel.grid.size(); axis-- > 0;) {
+    const Expr& index = kernel.block_indices[axis];
+    out.line("const {} {} = {};", c_type(index.dtype()), out.text(index),
+             out.text(axis > 0 ? rest % kernel.grid[axis] : rest));
+    if (axis > 0) rest = rest / max(kernel.grid[axis], 1);
+  }
+  out.line("mt::let_next_kernel_start();");
+  for (const std::string& map : emitter.tensor_map_names) {
+    out.line("if (threadIdx.x == {}) mt::prefetch({});", kernel.threads, map);
+  }
+  emit_barrier_setup(emitter);
+  out.line("mt::wait_for_previous_kernel();");
+  for (const Buffer& array : kernel.arrays) out.line("mt::pin({});", out.name(array));
+}
+
+}  // namespace
+
+std::string emit_kernel(Emitter& emitter, const std::string& entry) {
+  emitter.report.threads = emitter.threads_of(Role::load) + emitter.threads_of(Role::stage) > 0
+                               ? emitter.kernel.threads + kWarpgroupSize
+                               : emitter.kernel.threads;
+  emit_signature(emitter, entry);
+  emit_prologue(emitter);
+  emit_roles(emitter);
+  emitter.out.close();
+
+  std::string helpers;
+  for (const auto& helper : emitter.helpers) helpers += helper.second;
+  return fmt::format("{}\nnamespace mt {{\n{}}}  // namespace mt\n\n{}", kDeviceHeaders, helpers,
+                     emitter.out.str());
+}
+
+}  // namespace microtile::cuda

@@ -1,0 +1,317 @@
+// A thread works through its points of a map in rounds. Each round is a run of points along the last axis,
+// whose memory is read and written as vectors.
+#include <array>
+#include <numeric>
+
+#include "targets/cuda/codegen/access.hpp"
+
+namespace microtile::cuda {
+namespace {
+
+using namespace ir;
+
+/// How many registers of loads a thread has in flight before it stores anything.
+constexpr int kComputeWordsInFlight = 32;
+constexpr int kStageWordsInFlight = 16;
+
+/// Where a round starts: in the box, and as thread zero sees it, which decides the registers of fragments.
+struct Round {
+  std::vector<Expr> start;
+  std::vector<Expr> step;
+};
+
+/// A load that is made once for the round: of the whole run, or of an element that all its points read.
+struct Fetch {
+  Expr load;
+  int count;
+  std::string name;
+};
+
+class MapEmitter {
+ public:
+  MapEmitter(Emitter& emitter, const Map& map)
+      : emitter_(emitter), out_(emitter.out), map_(map), run_(choose_run()) {
+    if (map.layout) runs_ = map.layout->coarsened(static_cast<int>(map.axes.size()) - 1, run_);
+    visit(map.value, [&](const Expr& node) {
+      if (node->op != Op::load || node->buffer->space == Space::fragment) return;
+      const bool whole_run = is_run(map, node->args);
+      if ((!whole_run && varies_in_run(node)) || is_gather(node)) return;
+      fetches_.push_back({node, whole_run ? run_ : 1, out_.fresh_name(out_.name(node->buffer) + "_run")});
+    });
+  }
+
+  void emit() {
+    const int rounds =
+        runs_ ? runs_->num_registers() : static_cast<int>(ceildiv(num_runs(), emitter_.num_threads));
+    const int batch = choose_batch(rounds);
+    out_.open("");
+    if (batch == 0) {
+      out_.unroll("round", rounds, 1,
+                  [&](const Expr& round) { in_round(round, [&](const Round& at) { whole_round(at); }); });
+    } else {
+      // Fragments can only be indexed by constants.
+      out_.open(fmt::format("{} for (int batch_start = 0; batch_start < {}; batch_start += {})",
+                            runs_ || batch == rounds ? "UNROLL" : "ROLLED", rounds, batch));
+      emit_batch(out_.verbatim("batch_start"), batch);
+      out_.close();
+    }
+    out_.close();
+  }
+
+ private:
+  bool writes_memory() const { return map_.dst->space != Space::fragment; }
+  int num_runs() const {
+    return std::reduce(map_.shape.begin(), map_.shape.end(), 1, std::multiplies()) / run_;
+  }
+
+  int choose_run() const {
+    if (writes_memory() && (map_.update != Update::assign || !is_run(map_, map_.indices))) return 1;
+    if (!map_.layout) return memory_run(map_);
+    const auto& digits = map_.layout->axes.back();
+    return digits.empty() || digits[0].kind != Digit::Kind::reg
+               ? 1
+               : std::gcd(digits[0].extent, memory_run(map_));
+  }
+
+  /// The last axis over a multiple of the run, as in the index of a block's scale.
+  bool counts_runs(const Expr& expr) const {
+    return expr->op == Op::div && same(expr->args[0], map_.axes.back()) && as_constant(expr->args[1]) > 0 &&
+           expr->args[1]->integer % run_ == 0;
+  }
+
+  bool varies_in_run(const Expr& expr) const {
+    if (counts_runs(expr)) return false;
+    return same(expr, map_.axes.back()) || std::any_of(expr->args.begin(), expr->args.end(),
+                                                       [&](const Expr& arg) { return varies_in_run(arg); });
+  }
+
+  static bool is_gather(const Expr& load) {
+    int loads = 0;
+    visit(load, [&](const Expr& node) { loads += node->op == Op::load ? 1 : 0; });
+    return loads > 1;
+  }
+
+  /// Whether the map only moves bytes.
+  bool is_move() const {
+    return fetches_.size() == 1 && fetches_[0].load.get() == map_.value.get() && fetches_[0].count == run_ &&
+           writes_memory() && map_.update == Update::assign && map_.value->buffer->signature.whole_bytes;
+  }
+
+  bool moves_async() const {
+    if (!is_move() || emitter_.role != Role::stage || map_.value->buffer->space != Space::global)
+      return false;
+    std::vector<Expr> start = map_.axes;
+    start.back() = start.back() * run_;
+    return std::min(source(fetches_[0], start).width(), destination(start).width()) >= 4;
+  }
+
+  /// How many rounds load before any of them stores, or zero if no store stands in the way of a load.
+  int choose_batch(int rounds) const {
+    if (!writes_memory() || fetches_.empty() || rounds == 1 || moves_async()) return 0;
+    int words = 0;
+    for (const Fetch& fetch : fetches_)
+      words += static_cast<int>(ceildiv(std::int64_t{fetch.count} * fetch.load->buffer->type.bits(), 32));
+    const int budget = emitter_.role == Role::compute ? kComputeWordsInFlight : kStageWordsInFlight;
+    int batch = std::clamp(budget / words, 1, rounds);
+    while (runs_ && rounds % batch != 0) --batch;
+    return batch;
+  }
+
+  std::string axis_name(std::size_t axis) const {
+    constexpr std::array<const char*, 3> kNames = {"column", "row", "layer"};
+    return kNames[map_.axes.size() - 1 - axis];
+  }
+
+  /// Declares where a round lies, and runs `body` if this thread has such a round.
+  void in_round(const Expr& round, const std::function<void(const Round&)>& body) {
+    Round at;
+    if (runs_) {
+      at = {runs_->coordinates(emitter_.thread, 0), runs_->coordinates(0, round)};
+      for (std::size_t axis = 0; axis < map_.axes.size(); ++axis) {
+        const int unit = axis + 1 == map_.axes.size() ? run_ : 1;
+        at.step[axis] = out_.define(axis_name(axis) + "_step", at.step[axis] * unit);
+        at.start[axis] = out_.define(axis_name(axis), at.start[axis] * unit + at.step[axis]);
+      }
+      return body(at);
+    }
+    Expr rest = out_.define("chunk", emitter_.thread + round * emitter_.num_threads);
+    out_.open(fmt::format("if ({})", out_.text(rest < num_runs())));
+    at.start.resize(map_.axes.size());
+    for (const std::size_t axis : fastest_axes()) {
+      const int unit = axis + 1 == map_.axes.size() ? run_ : 1;
+      at.start[axis] = out_.define(axis_name(axis), rest % (map_.shape[axis] / unit) * unit);
+      rest = rest / (map_.shape[axis] / unit);
+    }
+    body(at);
+    out_.close();
+  }
+
+  /// Neighbouring threads go along the last axis, or down the rows if that is how the source lies in memory.
+  std::vector<std::size_t> fastest_axes() const {
+    std::vector<std::size_t> axes(map_.axes.size());
+    std::iota(axes.rbegin(), axes.rend(), 0);
+    const auto is_column_major = [&](const Fetch& fetch) {
+      const Buffer& array = fetch.load->buffer;
+      return fetch.count > 1 && array.rank() > 1 && array->signature.unit_axis == array.rank() - 2;
+    };
+    if (axes.size() > 1 && std::any_of(fetches_.begin(), fetches_.end(), is_column_major))
+      std::swap(axes[0], axes[1]);
+    return axes;
+  }
+
+  Substitution axes_at(std::vector<Expr> point, const Expr& offset = 0) const {
+    point.back() = point.back() + offset;
+    Substitution values;
+    for (std::size_t axis = 0; axis < point.size(); ++axis) values[map_.axes[axis].get()] = point[axis];
+    return values;
+  }
+
+  static std::vector<Expr> substituted(std::vector<Expr> indices, const Substitution& values) {
+    for (Expr& index : indices) index = substitute(index, values);
+    return indices;
+  }
+
+  std::string register_index(const Buffer& fragment, const std::vector<Expr>& indices, const Round& at,
+                             const Expr& e) const {
+    return out_.text(
+        emitter_.register_layout(fragment).register_of(substituted(indices, axes_at(at.step, e))));
+  }
+
+  /// What stands for the axes and the fragments at point `e` of a round.
+  Substitution point(const Round& at, const Expr& e) const {
+    Substitution values = axes_at(at.start, e);
+    std::vector<Expr> roots = map_.indices;
+    roots.push_back(map_.value);
+    for (const Expr& expr : roots) {
+      visit(expr, [&](const Expr& node) {
+        if (node->op != Op::load || node->buffer->space != Space::fragment) return;
+        const std::string index = register_index(node->buffer, node->args, at, e);
+        values[node.get()] =
+            out_.verbatim(fmt::format("{}[{}]", out_.name(node->buffer), index), node.dtype());
+      });
+    }
+    return values;
+  }
+
+  Access source(const Fetch& fetch, const std::vector<Expr>& start) const {
+    return {emitter_, fetch.load->buffer, substituted(fetch.load->args, axes_at(start)), fetch.count};
+  }
+
+  Access destination(const std::vector<Expr>& start) const {
+    return {emitter_, map_.dst, substituted(map_.indices, axes_at(start)), run_};
+  }
+
+  void whole_round(const Round& at) {
+    if (moves_async()) {
+      const Access from = source(fetches_[0], at.start);
+      from.copy_async(destination(at.start));
+      return describe_move("cp.async", from);
+    }
+    for (const Fetch& fetch : fetches_) {
+      const Access from = source(fetch, at.start);
+      out_.line("{} {};", from.run_type(), fetch.name);
+      from.load(fetch.name);
+    }
+    compute(at, "");
+  }
+
+  void emit_batch(const Expr& first, int batch) {
+    for (const Fetch& fetch : fetches_) {
+      out_.line("mt::Run<{}, {}> {}[{}];", c_type(fetch.load.dtype()), fetch.count, fetch.name, batch);
+    }
+    const auto for_each_round = [&](const std::function<void(const Round&, const std::string&)>& body) {
+      out_.open(fmt::format("UNROLL for (int n = 0; n < {}; ++n)", batch));
+      in_round(first + out_.verbatim("n"), [&](const Round& at) { body(at, "[n]"); });
+      out_.close();
+    };
+    for_each_round([&](const Round& at, const std::string& which) {
+      for (const Fetch& fetch : fetches_) source(fetch, at.start).load(fetch.name + which);
+    });
+    for_each_round([&](const Round& at, const std::string& which) { compute(at, which); });
+  }
+
+  void describe_move(std::string_view how, const Access& from) {
+    if (map_.value->buffer->space != Space::global || map_.dst->space != Space::shared) return;
+    emitter_.describe(fmt::format("{} -> {}: {}, {} bytes at a time", map_.value->buffer->name,
+                                  map_.dst->name, how, from.width()));
+  }
+
+  /// `expr`, a part of the map's value, at point `e` of a round.
+  std::string value_at(const Expr& expr, const Round& at, const Expr& e, const std::string& which) {
+    Substitution values = point(at, e);
+    for (const Fetch& fetch : fetches_) {
+      const Buffer& buffer = fetch.load->buffer;
+      Expr value =
+          out_.verbatim(fmt::format("{}{}[{}]", fetch.name, which, fetch.count > 1 ? out_.text(e) : "0"),
+                        fetch.load.dtype());
+      if (!buffer->signature.whole_bytes) {
+        // The last byte of a row holds bits that belong to no element.
+        const Expr index = substitute(fetch.load->args.back(), values);
+        value = if_then_else(index < buffer->shape.back(), value,
+                             reinterpret(value.dtype(), constant(DType::uint8, 0)));
+      }
+      values[fetch.load.get()] = value;
+    }
+    return out_.text(out_.share(substitute(expr, std::move(values))));
+  }
+
+  void compute(const Round& at, const std::string& which) {
+    if (!writes_memory()) return compute_into_fragment(at, which);
+    // Threads that hold copies of the same points must not all write them.
+    const Expr is_first = runs_ ? runs_->is_first_copy(emitter_.thread, emitter_.num_threads) : Expr(1);
+    if (!as_constant(is_first)) out_.open(fmt::format("if ({})", out_.text(is_first)));
+    const Access to(emitter_, map_.dst, substituted(map_.indices, point(at, 0)), run_);
+    if (map_.update != Update::assign) {
+      to.update_atomically(map_.update, value_at(map_.value, at, 0, which));
+    } else if (is_move()) {
+      to.store(fetches_[0].name + which);
+      describe_move("loads and stores", source(fetches_[0], at.start));
+    } else {
+      out_.line("{} results;", to.run_type());
+      compute_results(at, which);
+      to.store("results");
+    }
+    if (!as_constant(is_first)) out_.close();
+  }
+
+  void compute_results(const Round& at, const std::string& which) {
+    const DType dtype = map_.value.dtype();
+    const bool in_pairs =
+        map_.value->op == Op::cast && is_real(dtype) && dtype != DType::float32 && run_ % 2 == 0;
+    out_.unroll("e", run_, in_pairs ? 2 : 1, [&](const Expr& e) {
+      if (in_pairs) {
+        const std::string low = value_at(map_.value->args[0], at, e, which);
+        out_.line("results.set_pair({}, {}, {});", out_.text(e), low,
+                  value_at(map_.value->args[0], at, e + 1, which));
+      } else {
+        out_.line("results.set({}, {});", out_.text(e), value_at(map_.value, at, e, which));
+      }
+    });
+  }
+
+  void compute_into_fragment(const Round& at, const std::string& which) {
+    out_.unroll("e", run_, 1, [&](const Expr& e) {
+      const std::string value = value_at(map_.value, at, e, which);
+      const std::string index = register_index(map_.dst, map_.indices, at, e);
+      if (is_packed(map_.dst)) {
+        out_.line("{}.set({}, {});", out_.name(map_.dst), index, value);
+      } else {
+        out_.line("{}[{}] = {};", out_.name(map_.dst), index, value);
+      }
+    });
+  }
+
+  Emitter& emitter_;
+  Source& out_;
+  const Map& map_;
+  int run_;
+  /// The layout of whole runs, if the map has a layout.
+  std::optional<RegisterLayout> runs_;
+  std::vector<Fetch> fetches_;
+};
+
+}  // namespace
+
+void emit_map(Emitter& emitter, const Map& map) { MapEmitter(emitter, map).emit(); }
+
+}  // namespace microtile::cuda

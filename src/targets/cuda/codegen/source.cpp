@@ -1,0 +1,153 @@
+#include "targets/cuda/codegen/source.hpp"
+
+#include <bit>
+#include <cmath>
+#include <iterator>
+#include <sstream>
+
+namespace microtile::cuda {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+// C++'s keywords, then the words that generated kernels use themselves.
+constexpr const char* kReserved =
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t class "
+    "compl const "
+    "const_cast constexpr continue decltype default delete do double dynamic_cast else enum explicit export "
+    "extern "
+    "false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr "
+    "operator or "
+    "or_eq private protected public register reinterpret_cast return short signed sizeof static "
+    "static_assert "
+    "static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
+    "union unsigned "
+    "using virtual void volatile wchar_t while xor xor_eq "
+    "NULL DEVICE UNROLL ROLLED mt threadIdx blockIdx fabsf expf erff rsqrtf atomicAdd atomicMax "
+    "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k octet "
+    "reg "
+    "layer row column layer_step row_step column_step results partial total codes scales received sender";
+
+std::unordered_set<std::string> reserved_words() {
+  std::istringstream words(kReserved);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+std::string constant_text(const Expr& expr) {
+  switch (expr.dtype()) {
+    case DType::float32:
+      if (std::isnormal(expr->real) || expr->real == 0) return fmt::format("{:#}f", expr->real);
+      return fmt::format("mt::reinterpret<float>({:#x}u)", std::bit_cast<std::uint32_t>(expr->real));
+    case DType::boolean: return expr->integer != 0 ? "true" : "false";
+    case DType::int32: return expr->integer == INT32_MIN ? "int(0x80000000)" : std::to_string(expr->integer);
+    case DType::uint32:
+      return expr->integer > 255 ? fmt::format("{:#x}u", expr->integer) : fmt::format("{}u", expr->integer);
+    case DType::int64: return fmt::format("{}ll", expr->integer);
+    default: return fmt::format("{}({})", c_type(expr.dtype()), expr->integer);
+  }
+}
+
+}  // namespace
+
+std::string c_type(DType dtype) {
+  if (dtype == DType::boolean) return "bool";
+  if (dtype == DType::int32) return "int";
+  if (dtype == DType::float32) return "float";
+  if (is_real(dtype)) return fmt::format("mt::{}", name(dtype));
+  return fmt::format("mt::{}{}", name(dtype).front(), info(dtype).bits);
+}
+
+Source::Source(LoadPrinter print_load) : print_load_(std::move(print_load)), names_(reserved_words()) {}
+
+void Source::write(const std::string& line) {
+  text_ += (line.empty() ? "" : std::string(2 * depth_, ' ')) + line + '\n';
+}
+
+void Source::open(const std::string& head) {
+  write(head.empty() ? "{" : head + " {");
+  ++depth_;
+}
+
+void Source::reopen(const std::string& head) {
+  --depth_;
+  open("} " + head);
+}
+
+void Source::close() {
+  --depth_;
+  write("}");
+}
+
+void Source::unroll(const std::string& index, int stop, int step,
+                    const std::function<void(const Expr&)>& body) {
+  if (stop <= step) return body(0);
+  open(fmt::format("UNROLL for (int {0} = 0; {0} < {1}; {2})", index, stop,
+                   step == 1 ? "++" + index : fmt::format("{} += {}", index, step)));
+  body(verbatim(index, DType::int32, step));
+  close();
+}
+
+Expr Source::verbatim(std::string text, DType dtype, std::int64_t multiple_of) {
+  Expr expr = ir::variable(std::move(text), dtype, multiple_of);
+  verbatim_.emplace(expr.get(), expr);
+  return expr;
+}
+
+Expr Source::define(const std::string& name, const Expr& value) {
+  if (value->args.empty()) return value;
+  line("const {} {} = {};", c_type(value.dtype()), name, text(value));
+  return verbatim(name, value.dtype(), ir::known_divisor(value));
+}
+
+Expr Source::share(const Expr& value) {
+  std::unordered_map<const ir::ExprNode*, int> uses;
+  ir::visit(value, [&](const Expr& node) {
+    for (const Expr& arg : node->args) ++uses[arg.get()];
+  });
+  ir::Substitution named;
+  ir::visit(value, [&](const Expr& node) {
+    if (uses[node.get()] > 1 && !node->args.empty())
+      named[node.get()] = define(fresh_name("t"), ir::substitute(node, named));
+  });
+  return ir::substitute(value, std::move(named));
+}
+
+std::string Source::cast_text(const Expr& expr) {
+  const DType from = expr->args[0].dtype();
+  const DType to = expr.dtype();
+  const std::string operand = text(expr->args[0]);
+  if (is_real(from) && from != DType::float32) return fmt::format("mt::decode({})", operand);
+  if (is_real(to) && to != DType::float32) return fmt::format("mt::encode<{}>({})", c_type(to), operand);
+  if (is_real(from) && is_integer(to) && info(to).bits < 32)
+    return fmt::format("mt::narrow<{}>({})", c_type(to), operand);
+  return fmt::format("{}({})", c_type(to), operand);
+}
+
+std::string Source::text(const Expr& expr, int outer_precedence) {
+  const auto arg = [&](int index, int precedence = 0) { return text(expr->args[index], precedence); };
+  constexpr int kUnary = 11;
+  switch (expr->op) {
+    case Op::constant: return constant_text(expr);
+    case Op::variable: return verbatim_.contains(expr.get()) ? expr->name : names_.of(expr);
+    case Op::load: return print_load_(expr);
+    case Op::cast: return cast_text(expr);
+    case Op::reinterpret: return fmt::format("mt::reinterpret<{}>({})", c_type(expr.dtype()), arg(0));
+    case Op::select: return fmt::format("({} ? {} : {})", arg(0), arg(1), arg(2));
+    case Op::min:
+    case Op::max: return fmt::format("mt::{}({}, {})", spelling(expr->op), arg(0), arg(1));
+    case Op::logical_not:
+    case Op::negate: return fmt::format("({}{})", spelling(expr->op), arg(0, kUnary));
+    case Op::abs: return fmt::format("fabsf({})", arg(0));
+    case Op::exp:
+    case Op::erf:
+    case Op::rsqrt: return fmt::format("{}f({})", spelling(expr->op), arg(0));
+    default: break;
+  }
+  const int level = precedence(expr->op);
+  const std::string left = arg(0, level);
+  const std::string infix = fmt::format("{} {} {}", left, spelling(expr->op), arg(1, level + 1));
+  return level < outer_precedence ? "(" + infix + ")" : infix;
+}
+
+}  // namespace microtile::cuda

@@ -1,0 +1,121 @@
+// Hopper's barriers, copy engine, clusters and warpgroups. Shared memory is addressed by 32-bit offsets.
+#define MT_PTX(...) asm volatile(__VA_ARGS__ : "memory")
+
+namespace mt {
+
+struct alignas(64) TensorMap {
+  u8 opaque[128];
+};
+
+DEVICE void let_next_kernel_start() { MT_PTX("griddepcontrol.launch_dependents;" ::); }
+DEVICE void wait_for_previous_kernel() { MT_PTX("griddepcontrol.wait;" ::); }
+
+// Keeps every use of a value on its side of the surrounding waits and fences, which the compiler knows
+// nothing of.
+DEVICE void pin(u8*& pointer) { asm volatile("" : "+l"(pointer)); }
+template <int N>
+DEVICE void pin(float (&registers)[N]) {
+  UNROLL for (int n = 0; n < N; ++n) asm volatile("" : "+f"(registers[n]));
+}
+template <int N>
+DEVICE void pin(u32 (&registers)[N]) {
+  UNROLL for (int n = 0; n < N; ++n) asm volatile("" : "+r"(registers[n]));
+}
+
+// Lets ptxas keep a value that is the same throughout the warp in a uniform register.
+DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE bool elect() {
+  u32 chosen;
+  asm volatile("{.reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
+  return chosen;
+}
+
+template <int Count>
+DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Threads>
+DEVICE void synchronize() {
+  MT_PTX("bar.sync 1, %0;" ::"n"(Threads));
+}
+// Orders threads' accesses to shared memory before those of the tensor cores and the copy engine.
+DEVICE void fence_async() { MT_PTX("fence.proxy.async.shared::cta;" ::); }
+
+DEVICE void barrier_init(u32 barrier, u32 arrivals) {
+  MT_PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+DEVICE void publish_barriers() { MT_PTX("fence.mbarrier_init.release.cluster;" ::); }
+DEVICE void wait(u32 barrier, u32 phase) {
+  MT_PTX("{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}" ::"r"(
+             barrier),
+         "r"(phase));
+}
+// One arrival for the whole warp. It is predicated because a branch would make ptxas serialise the wgmmas
+// around it.
+DEVICE void arrive(u32 barrier, bool condition = true) {
+  __syncwarp();
+  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
+         "r"(u32(condition && threadIdx.x % 32 == 0)));
+}
+DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
+  MT_PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
+}
+// Holds the barrier's phase open until this thread's asynchronous copies have landed.
+DEVICE void expect_copies(u32 barrier) {
+  MT_PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier));
+}
+
+DEVICE void prefetch(const TensorMap& map) { MT_PTX("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+#define MT_TMA(rank, coordinates)                               \
+  "cp.async.bulk.tensor." rank                                  \
+  ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], " \
+  "[%1, " coordinates "], [%2];" ::"r"(to),                     \
+      "l"(&map), "r"(barrier), "r"(byte), "r"(row)
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row) {
+  MT_PTX(MT_TMA("2d", "{%3, %4}"));
+}
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row, int layer) {
+  MT_PTX(MT_TMA("3d", "{%3, %4, %5}"), "r"(layer));
+}
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row, int layer, int outer) {
+  MT_PTX(MT_TMA("4d", "{%3, %4, %5, %6}"), "r"(layer), "r"(outer));
+}
+
+DEVICE void cluster_arrive() { MT_PTX("barrier.cluster.arrive.relaxed;" ::); }
+DEVICE void cluster_wait() { MT_PTX("barrier.cluster.wait;" ::); }
+DEVICE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+// Writes to another block of the cluster, and counts the bytes on a barrier there.
+DEVICE void send(u32 to, const Run<float, 4>& run, u32 barrier) {
+  MT_PTX(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+          to),
+      "r"(run.words[0]), "r"(run.words[1]), "r"(run.words[2]), "r"(run.words[3]), "r"(barrier));
+}
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;"); }
+template <int Pending>
+DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending));
+}
+
+// A K-major operand in rows of Swizzle bytes. `start` counts 16-byte units within the block's own shared
+// memory.
+template <int Swizzle>
+DEVICE u64 descriptor(u32 start) {
+  constexpr u64 mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
+  constexpr u64 eight_rows = 8 * Swizzle / 16;
+  return mode << 62 | eight_rows << 32 | start;
+}
+
+}  // namespace mt

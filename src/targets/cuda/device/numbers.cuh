@@ -1,0 +1,265 @@
+// Number types, their conversions, and runs of them in registers.
+// A map declares all its coordinates, used or not.
+#pragma nv_diag_suppress declared_but_not_referenced
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+namespace mt {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+// A real narrower than float is its code, in the low bits.
+template <int Bits, int MantissaBits, int Bias>
+struct Real {
+  u32 code;
+};
+using bfloat16 = Real<16, 7, 127>;
+using float16 = Real<16, 10, 15>;
+using e4m3 = Real<8, 3, 7>;
+using e5m2 = Real<8, 2, 15>;
+using e2m3 = Real<6, 3, 1>;
+using e3m2 = Real<6, 2, 3>;
+using e2m1 = Real<4, 1, 1>;
+using fixed8 = Real<8, 6, 0>;
+using e8m0 = Real<8, 0, 127>;
+
+template <class T>
+struct Traits {
+  static constexpr int bits = 8 * sizeof(T);
+  static DEVICE u32 code(T value) { return u32(value) & (~0u >> (32 - bits)); }
+  static DEVICE T make(u32 code) { return T(code); }
+};
+template <>
+struct Traits<float> {
+  static constexpr int bits = 32;
+  static DEVICE u32 code(float value) { return __float_as_uint(value); }
+  static DEVICE float make(u32 code) { return __uint_as_float(code); }
+};
+template <int Bits, int MantissaBits, int Bias>
+struct Traits<Real<Bits, MantissaBits, Bias>> {
+  static constexpr int bits = Bits;
+  static DEVICE u32 code(Real<Bits, MantissaBits, Bias> value) { return value.code; }
+  static DEVICE Real<Bits, MantissaBits, Bias> make(u32 code) { return {code & ((1u << Bits) - 1)}; }
+};
+
+template <class To, class From>
+DEVICE To reinterpret(From value) {
+  return Traits<To>::make(Traits<From>::code(value));
+}
+
+// Unlike __byte_perm, this does not mask the selector.
+DEVICE u32 permute(u32 low, u32 high, u32 selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+  return low;
+}
+
+template <class T>
+DEVICE T min(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+DEVICE T max(T a, T b) {
+  return a < b ? b : a;
+}
+DEVICE float min(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float max(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+DEVICE float power_of_two(int exponent) { return __uint_as_float((exponent + 127) << 23); }
+
+// Placed in a float, the fields of a code are its value times 2^(Bias - 127), subnormals included.
+template <int Bits, int MantissaBits, int Bias>
+DEVICE float decode(Real<Bits, MantissaBits, Bias> x) {
+  const int top = x.code << (32 - Bits);
+  const u32 fields =
+      top >> (9 - Bits + MantissaBits) & (0x80000000 | ((1u << (Bits - 1)) - 1) << (23 - MantissaBits));
+  return __uint_as_float(fields) * power_of_two(127 - Bias);
+}
+DEVICE float decode(bfloat16 x) { return __uint_as_float(x.code << 16); }
+DEVICE float decode(float16 x) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(x.code)));
+  return value;
+}
+DEVICE u32 e4m3_pair_to_float16(u32 codes) {
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"(u16(codes)));
+  return codes;
+}
+DEVICE float decode(e4m3 x) { return decode(float16{e4m3_pair_to_float16(x.code)}); }
+DEVICE float decode(e5m2 x) { return decode(float16{x.code << 8}); }
+// The float 2^17 has a last place of 1/64.
+DEVICE float decode(fixed8 x) { return __uint_as_float(x.code ^ 0x48000080) - 131074.0f; }
+DEVICE float decode(e8m0 x) {
+  return __uint_as_float(x.code == 255 ? 0x7FFFFFFF : max(x.code << 23, 0x00400000u));
+}
+
+// Each returns two codes side by side, rounded to nearest even. The first argument only names the type.
+template <int Bits, int MantissaBits, int Bias>
+DEVICE u32 encode_pair(Real<Bits, MantissaBits, Bias>, float low, float high) {
+  const auto encode = [](float x) {
+    const float largest =
+        (2 - power_of_two(-MantissaBits)) * power_of_two((1 << (Bits - 1 - MantissaBits)) - 1 - Bias);
+    const float magnitude = fminf(fabsf(x), largest);
+    // Adding a number whose last place is the type's step does the rounding.
+    const float binade =
+        __uint_as_float(__float_as_uint(fmaxf(magnitude, power_of_two(1 - Bias))) & 0x7F800000);
+    const float rounder = power_of_two(23 - MantissaBits);
+    const float rounded = fmaf(binade, -rounder, fmaf(binade, rounder, magnitude));
+    return __float_as_uint(rounded * power_of_two(Bias - 127)) >> (23 - MantissaBits) |
+           __float_as_uint(x) >> 31 << (Bits - 1);
+  };
+  return encode(low) | encode(high) << Bits;
+}
+DEVICE u32 encode_pair(bfloat16, float low, float high) {
+  u32 codes;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+DEVICE u32 encode_pair(float16, float low, float high) {
+  u32 codes;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+DEVICE u32 encode_pair(e4m3, float low, float high) {
+  u16 codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+DEVICE u32 encode_pair(e5m2, float low, float high) {
+  u16 codes;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(codes) : "f"(low), "f"(high));
+  return codes;
+}
+DEVICE u32 encode_pair(fixed8, float low, float high) {
+  const auto encode = [](float x) {
+    return __float_as_uint(fminf(fmaxf(x, -2.0f), 127.0f / 64) + 196608.0f) & 0xFF;
+  };
+  return encode(low) | encode(high) << 8;
+}
+
+template <class T>
+DEVICE T encode(float x) {
+  return Traits<T>::make(encode_pair(T{}, x, 0));
+}
+
+// Truncates and saturates, to an integer of 8 or 16 bits.
+template <class T>
+DEVICE T narrow(float x) {
+  constexpr int least = T(-1) < 0 ? -(1 << (Traits<T>::bits - 1)) : 0;
+  return T(min(max(int(x), least), least + (1 << Traits<T>::bits) - 1));
+}
+
+// N numbers packed from the low bit up. Indices must be constants once loops are unrolled.
+template <class T, int N>
+struct Run {
+  static constexpr int bits = Traits<T>::bits;
+  u32 words[(N * bits + 31) / 32] = {};
+
+  DEVICE u32 field(int at, int width) const {
+    const u32 low = words[at / 32];
+    const u32 shifted =
+        at % 32 + width > 32 ? __funnelshift_r(low, words[at / 32 + 1], at % 32) : low >> at % 32;
+    return shifted & (~0u >> (32 - width));
+  }
+  DEVICE void set_field(int at, int width, u32 value) {
+    const u32 mask = ~0u >> (32 - width);
+    words[at / 32] = (words[at / 32] & ~(mask << at % 32)) | value << at % 32;
+    if (at % 32 + width > 32) {
+      words[at / 32 + 1] = (words[at / 32 + 1] & ~(mask >> (32 - at % 32))) | value >> (32 - at % 32);
+    }
+  }
+
+  DEVICE T operator[](int index) const {
+    if constexpr (bits == 64) {
+      return T(u64(words[2 * index + 1]) << 32 | words[2 * index]);
+    } else {
+      return Traits<T>::make(field(index * bits, bits));
+    }
+  }
+  DEVICE void set(int index, T value) {
+    if constexpr (bits == 64) {
+      words[2 * index] = u32(value), words[2 * index + 1] = u32(value >> 32);
+    } else {
+      set_field(index * bits, bits, Traits<T>::code(value));
+    }
+  }
+  DEVICE void set_pair(int index, float low, float high) {
+    set_field(index * bits, 2 * bits, encode_pair(T{}, low, high));
+  }
+};
+
+// Widening for the tensor cores. Each function gives two bfloat16, exactly.
+DEVICE u32 multiply_pairs(u32 a, u32 b) {
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+DEVICE u32 join_as_bfloat16(float low, float high) {
+  return permute(__float_as_uint(low), __float_as_uint(high), 0x7632);
+}
+DEVICE u32 bfloat16_power_of_two(int exponent) { return (exponent + 127) * 0x00800080; }
+
+template <class T>
+DEVICE u32 widen_bytes(T, u32 codes) {
+  return join_as_bfloat16(decode(Traits<T>::make(codes)), decode(Traits<T>::make(codes >> 8)));
+}
+DEVICE u32 widen_bytes(e4m3, u32 codes) {
+  const u32 halves = e4m3_pair_to_float16(codes);
+  return join_as_bfloat16(decode(float16{halves}), decode(float16{halves >> 16}));
+}
+DEVICE u32 widen_bytes(e8m0, u32 codes) {
+  u32 pair = permute(codes, 0, 0x4140) << 7;
+  // Byte 0 is a subnormal. Byte 255 has become an infinity, which times zero is NaN.
+  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(pair) : "r"(0x00400040), "r"(0));
+  return pair;
+}
+
+// Elements 2 * lane and 2 * lane + 1 among the eight that start at 8 * octet; lane is 0 to 3.
+template <int Bits, int MantissaBits, int Bias, int N>
+DEVICE u32 widen(const Run<Real<Bits, MantissaBits, Bias>, N>& run, int octet, u32 lane) {
+  const u32* words = run.words + octet * Bits / 4;
+  if constexpr (Bits == 8) {
+    return widen_bytes(Real<Bits, MantissaBits, Bias>{}, permute(words[0], words[1], 0x10 + 0x22 * lane));
+  } else {
+    // Each code goes to the low end of a bfloat16's exponent, and an addend carries its sign up to bit 15.
+    constexpr int shift = 7 - MantissaBits;
+    constexpr u32 fields = (0x8000 | ((1 << (Bits - 1)) - 1) << shift) * 0x10001u;
+    u32 placed;
+    if constexpr (Bits == 4) {
+      // One multiply shifts the two nibbles by different amounts. The upper one's sign is taken from its
+      // stray copy.
+      const u32 nibbles = permute(words[0], 0, lane * 0x0101) & 0x00F0000F;
+      placed = nibbles * (1 << shift | 1 << (shift - 4)) +
+               ((0x8000 - (8 << shift)) | (0x8000 - (128 << shift)) << 16);
+    } else {
+      const u32 first_byte = octet * Bits % 4 + 3 * lane / 2;
+      const u32 codes = permute(words[0], words[1], 0x10 + 0x11 * first_byte) >> lane % 2 * 4;
+      placed = (((codes & 0x3F) | (codes << 10 & 0x3F0000)) << shift) + (0x8000 - (32 << shift)) * 0x10001u;
+    }
+    return multiply_pairs(placed & fields, bfloat16_power_of_two(127 - Bias));
+  }
+}
+
+// One scale in both halves. Neighbours share their conversion.
+template <class T, int N>
+DEVICE u32 widen_scale(const Run<T, N>& run, int index) {
+  const u32 pair = widen_bytes(T{}, run.field(index / 2 * 16, 16));
+  const u16 half = index % 2 ? pair >> 16 : pair;
+  u32 both;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(half));
+  return both;
+}
+
+}  // namespace mt
