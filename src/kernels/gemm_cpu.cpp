@@ -3,6 +3,11 @@
 namespace microtile::kernels {
 namespace {
 
+bool has_adjacent_columns(const Operand& operand) {
+  const auto* dense = std::get_if<Tensor>(&operand);
+  return (dense != nullptr ? *dense : std::get<ScaledTensor>(operand).data()).strides().back() == 1;
+}
+
 /// Rows past the edge of a tile cost next to nothing on the CPU, so few shapes serve every M.
 GemmTiles choose_tiles(const GemmProblem& problem, int num_cores) {
   const std::int64_t rows = problem.total_rows;
@@ -15,9 +20,13 @@ GemmTiles choose_tiles(const GemmProblem& problem, int num_cores) {
   };
   // With few rows the weights are decoded in registers, again for every four rows, which the narrowest codes
   // bear longest. A tile is as deep as those rows can be and stay in the first cache.
-  if (rows <= 1) return either({.m = 1, .n = 256, .k = 4096}, {.m = 1, .n = 64, .k = 4096});
-  if (rows <= (type_of(problem.b).bits() <= 4 ? 16 : 8))
-    return either({.m = 16, .n = 256, .k = 1024}, {.m = 16, .n = 64, .k = 1024});
+  if (rows <= (type_of(problem.b).bits() <= 4 ? 16 : 8)) {
+    const int m = rows == 1 ? 1 : 16;
+    const int k = rows == 1 ? 4096 : 1024;
+    // Such a tile of weights takes memory only if it has to be gathered.
+    if (!has_adjacent_columns(problem.b)) return {m, 32, k};
+    return either({m, 256, k}, {m, 64, k});
+  }
   constexpr GemmTiles kMedium{.m = 64, .n = 128, .k = 256};
   return rows <= kMedium.m ? kMedium : either({.m = 256, .n = 256, .k = 256}, kMedium);
 }
