@@ -21,7 +21,7 @@ PRODUCTS = {
     "256_rows": (BF16, "mxfp4", 256, 8192, 8192, {}),
     "large_dense": (BF16, BF16, 4096, 8192, 8192, {"activation": "gelu"}),
     "large_quantized_output": (BF16, "mxfp4", 4096, 8192, 8192, {"out_dtype": "mxfp8"}),
-    "large_both_widened": ("nvfp4", "nvfp4", 4096, 8192, 8192, {}),
+    "large_widened_a": ("nvfp4", "nvfp4", 4096, 8192, 8192, {}),
     "large_longest_k": (BF16, BF16, 4096, 4096, 32768, {"precision": "highest"}),
     "large_split_terms": (F32, F32, 4096, 4096, 4096, {}),
     "fp8": ("mxfp4", "mxfp4", 4096, 8192, 8192, {"out_dtype": BF16}),
@@ -35,9 +35,9 @@ def assembler_log(kernel):
         if "needs NVRTC" not in str(error):
             raise
         pytest.skip("needs NVRTC")
-    entries = Path(os.environ["MICROTILE_CACHE_DIR"]).glob(f"{kernel.name}-*")
-    entry = next(entry for entry in entries if (entry / "kernel.cubin").read_bytes() == binary)
-    return (entry / "compile.log").read_text()
+    entries = Path(os.environ["MICROTILE_CACHE_DIR"]).glob(f"*{kernel.name}*/kernel.cubin")
+    entry = next(entry for entry in entries if entry.read_bytes() == binary)
+    return entry.with_name("compile.log").read_text()
 
 
 def check_assembles_cleanly(explanation):

@@ -72,7 +72,9 @@ def test_every_pairing(device, rng, types):
     assert_close(device.gemm(a, b), oracle.gemm(a, b))
 
 
-@pytest.mark.parametrize("shape", [(513, 521, 333), (512, 512, 32), (2310, 2824, 416)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(513, 521, 333), (512, 512, 32), (2310, 2824, 416), (2000, 4088, 288)], ids=str
+)
 def test_ragged_shapes(device, rng, shape):
     a, b = random_pair(rng, ("mxfp4", "mxfp6_e2m3"), *shape)
     assert_close(device.gemm(a, b), oracle.gemm(a, b))
@@ -121,8 +123,9 @@ def test_wide_rows_among_narrow_ones(device, rng, a_rows, b_rows):
     assert_close(device.gemm(a, b), oracle.gemm(a, b))
 
 
-def test_wide_rows_among_many_tiles(device, rng):
-    a, b = wide_pair(rng, [0, 1000, 2309], [129, 2823], m=2310, n=2824, k=256)
+@pytest.mark.parametrize(("m", "n"), [(2310, 2824), (2000, 4088)])
+def test_wide_rows_among_many_tiles(device, rng, m, n):
+    a, b = wide_pair(rng, [0, 1000, m - 1], [129, n - 1], m=m, n=n, k=256)
     assert_close(device.gemm(a, b), oracle.gemm(a, b))
 
 

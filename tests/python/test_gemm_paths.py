@@ -12,7 +12,7 @@ from oracle import FORMATS
 
 BF16, F16, F32 = "bfloat16", "float16", "float32"
 
-# The types of a and b, then M, N and K.
+# The types of a and b, then M, N and K. Only below "highest" are there registers for the largest tiles.
 PATHS = {
     "8_tokens": (BF16, "mxfp4", 5, 200, 512),
     "16_tokens": (BF16, "nvfp4", 16, 200, 512),
@@ -26,19 +26,21 @@ PATHS = {
     "small_widened_a": ("mxfp8_e4m3", "mxfp4", 5, 200, 512),
     "small_split_terms": (F32, F16, 5, 200, 512),
     "128_tokens": (BF16, "mxfp4", 100, 264, 512),
-    "256_tokens": (BF16, "mxfp4", 250, 8456, 256),
+    "256_tokens": (BF16, "mxfp4", 250, 8456, 256, "high"),
+    "256_channels": (BF16, BF16, 250, 8456, 256, "high"),
     "large_dense": (BF16, BF16, 300, 264, 512),
     "large_persistent": (BF16, "mxfp4", 2100, 2824, 256),
     "large_unaligned": (BF16, "mxfp6_e3m2", 131, 201, 333),
-    "large_both_widened": ("nvfp4", "nvfp4", 300, 264, 512),
+    "large_widened_a": ("nvfp4", "nvfp4", 300, 264, 512),
+    "large_split_k": (BF16, "mxfp4", 100, 136, 2880),
     "large_split_terms": (F32, F32, 150, 136, 256),
 }
 
 
-def check_exact(device, rng, a_type, b_type, m, n, k, **options):
+def check_exact(device, rng, a_type, b_type, m, n, k, precision="highest", **options):
     __tracebackhide__ = True
     a, b = operands.grid(rng, a_type, (m, k)), operands.grid(rng, b_type, (n, k))
-    assert_equal(device.gemm(a, b, precision="highest", **options), oracle.gemm(a, b), f"M={m} N={n} K={k}")
+    assert_equal(device.gemm(a, b, precision=precision, **options), oracle.gemm(a, b), f"M={m} N={n} K={k}")
 
 
 @pytest.mark.sanitizer
@@ -52,6 +54,19 @@ def test_path(device, rng, path):
 )
 def test_many_ragged_tiles_for_each_core(device, rng, types):
     check_exact(device, rng, *types, 4100, 2570, 160)
+
+
+@pytest.mark.parametrize(
+    ("b_type", "dtype", "m", "n"),
+    [
+        *((format, F32, 250, 8456) for format in FORMATS),
+        (BF16, BF16, 2000, 4088),
+        ("mxfp4", BF16, 2000, 4088),
+    ],
+)
+def test_the_largest_tiles(device, rng, b_type, dtype, m, n):
+    a, b = operands.grid(rng, BF16, (m, 256)), operands.grid(rng, b_type, (n, 256))
+    assert_equal(device.gemm(a, b, dtype=dtype), oracle.cast(oracle.gemm(a, b), dtype))
 
 
 @pytest.mark.parametrize("types", [(BF16, "mxfp4"), ("mxfp4", "mxfp4"), (F32, "nvfp4")], ids="-".join)
