@@ -50,6 +50,8 @@ class Decoder {
   /// acc[i, j] += the product of row i of an arranged strip and row j of `codes`, which is decoded in
   /// registers. No sum depends on the size of `acc`.
   virtual void dot(const float* strip, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
+  /// A faster `dot` for one row, which adds in another order.
+  virtual void dot_row(const float* strip, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
 };
 
 class MicroKernels {

@@ -104,6 +104,7 @@ class MmaStep {
   void multiply_by_dot(const Frame& frame, const CodedWindow& a, const CodedWindow& b,
                        Accumulator acc) const {
     const int depth = a.codes.columns().size;
+    const auto dot = rows_ == 1 ? &Decoder::dot_row : &Decoder::dot;
     float* strip = floats_at(frame, strip_);
     for (int row = 0; row < acc.rows; row += a_step_) {
       const int rows = std::min(acc.rows - row, a_step_);
@@ -112,7 +113,7 @@ class MmaStep {
       for (int column = 0; column < acc.columns; column += b_step_) {
         const int columns = std::min(acc.columns - column, b_step_);
         const CodedRows in = b.part(column, columns, 0, depth).read();
-        b_decoder_->dot(strip, in.codes, in.scales, depth, acc.part(row, rows, column, columns));
+        (*b_decoder_.*dot)(strip, in.codes, in.scales, depth, acc.part(row, rows, column, columns));
       }
     }
   }

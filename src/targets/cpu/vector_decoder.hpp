@@ -131,8 +131,6 @@ class VectorDecoder final : public Decoder {
 
   MICROTILE_VECTOR void dot(const float* a, Rows codes, Rows scales, int depth,
                             Accumulator acc) const override {
-    std::uint8_t any_scale = kAnyScale;
-    if (scales_per_group_ == 0) scales = {&any_scale, 0};
     // Enough sums to hide the latency of a multiply-add, and few enough to stay in registers.
     switch (acc.rows) {
       case 1: return dot_rows<1, 4>(a, codes, scales, depth, acc);
@@ -140,6 +138,10 @@ class VectorDecoder final : public Decoder {
       case 3: return dot_rows<3, 2>(a, codes, scales, depth, acc);
       default: return dot_rows<kDotRows, 2>(a, codes, scales, depth, acc);
     }
+  }
+
+  void dot_row(const float* a, Rows codes, Rows scales, int depth, Accumulator acc) const override {
+    dot_rows<1, 4, 2>(a, codes, scales, depth, acc);
   }
 
  private:
@@ -160,9 +162,11 @@ class VectorDecoder final : public Decoder {
     std::memcpy(values, group_values.data(), count * sizeof(float));
   }
 
-  template <int NumRows, int NumColumns>
+  template <int NumRows, int NumColumns, int NumPartials = 1>
   MICROTILE_VECTOR void dot_rows(const float* a, Rows codes, Rows scales, std::int64_t depth,
                                  Accumulator acc) const {
+    std::uint8_t any_scale = kAnyScale;
+    if (scales_per_group_ == 0) scales = {&any_scale, 0};
     const std::int64_t ahead = codes.stride * NumColumns;
     for (int column = 0; column < acc.columns; column += NumColumns) {
       std::array<const std::uint8_t*, NumColumns> column_codes{};
@@ -173,7 +177,7 @@ class VectorDecoder final : public Decoder {
         column_codes[j] = codes[std::min(column + j, acc.columns - 1)];
         column_scales[j] = scales[std::min(column + j, acc.columns - 1)];
       }
-      std::array<std::array<Floats, NumColumns>, NumRows> sums{};
+      std::array<std::array<std::array<Floats, NumPartials>, NumColumns>, NumRows> sums{};
       std::int64_t byte = 0;
       std::int64_t scale = 0;
       for (const float* x = a; x != a + depth * NumRows;
@@ -192,8 +196,8 @@ class VectorDecoder final : public Decoder {
           for (std::size_t v = 0; v < group.size(); ++v) {
             MICROTILE_UNROLL
             for (int i = 0; i < NumRows; ++i) {
-              sums[i][j] =
-                  Isa::multiply_add(load<Isa>(x + (v * NumRows + i) * Isa::kLanes), group[v], sums[i][j]);
+              Floats& sum = sums[i][j][v % NumPartials];
+              sum = Isa::multiply_add(load<Isa>(x + (v * NumRows + i) * Isa::kLanes), group[v], sum);
             }
           }
         }
@@ -202,7 +206,11 @@ class VectorDecoder final : public Decoder {
       for (int j = 0; j < NumColumns; ++j) {
         if (column + j >= acc.columns) continue;
         MICROTILE_UNROLL
-        for (int i = 0; i < NumRows; ++i) acc.data[i * acc.stride + column + j] += Isa::sum_lanes(sums[i][j]);
+        for (int i = 0; i < NumRows; ++i) {
+          MICROTILE_UNROLL
+          for (int partial = 1; partial < NumPartials; ++partial) sums[i][j][0] += sums[i][j][partial];
+          acc.data[i * acc.stride + column + j] += Isa::sum_lanes(sums[i][j][0]);
+        }
       }
     }
   }
