@@ -40,7 +40,7 @@ class Builder {
     If* branch = stmt.as<If>();
     if (branch != nullptr && is_constant(branch->condition, 1)) {
       append(block(), std::move(branch->body));
-    } else if (!stmt.as<Map>()) {
+    } else if (branch != nullptr ? !is_constant(branch->condition, 0) : stmt.as<Map>() == nullptr) {
       block().push_back(std::move(stmt));
     }
   }

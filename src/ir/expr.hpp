@@ -84,6 +84,7 @@ std::int64_t known_divisor(const Expr& expr);
 /// Calls `visitor` once on each distinct node, operands first.
 void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor);
 bool uses(const Expr& expr, const Expr& variable);
+int count_loads(const Expr& expr);
 
 using Substitution = std::unordered_map<const ExprNode*, Expr>;
 /// Replaces nodes, and folds what becomes constant.

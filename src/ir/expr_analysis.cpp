@@ -85,6 +85,12 @@ bool uses(const Expr& expr, const Expr& variable) {
   return found;
 }
 
+int count_loads(const Expr& expr) {
+  int loads = 0;
+  visit(expr, [&](const Expr& node) { loads += node->op == Op::load ? 1 : 0; });
+  return loads;
+}
+
 Expr substitute(const Expr& expr, Substitution replacements) { return replace(expr, replacements); }
 
 std::int64_t evaluate(const Expr& expr, const Bindings& bindings) {

@@ -26,6 +26,8 @@ struct Copy {
   Region src;
   Region dst;
   ScaleRule rule = ScaleRule::floor;
+  /// Once lowered: each split fetches a share of the rows, and delivers it to all.
+  bool multicast = false;
 };
 
 enum class Update : std::uint8_t { assign, atomic_add, atomic_max };
@@ -64,7 +66,8 @@ struct Mma {
   bool clear = false;
   Precision precision = Precision::high;
   /// Once selected. The operation is then asynchronous, and `swapped` gives `b` to the instruction's first
-  /// side.
+  /// side. If that operand is a fragment, the other's columns are in the order in which its layout presents
+  /// K.
   const MmaInstruction* instruction = nullptr;
   bool swapped = false;
 };
@@ -148,6 +151,8 @@ struct Channel {
   std::vector<Buffer> tiles;
   std::vector<Role> writers;
   std::vector<Role> readers;
+  /// Other splits write into it too, so a slot is empty only when the readers of all have released it.
+  bool spans_splits = false;
 };
 
 /// The slots that the channels of one pipelined loop cycle through.

@@ -31,17 +31,16 @@ std::vector<Index> coordinates_of(const RegisterLayout& layout, const Index& thr
 }
 
 template <class Index>
-Index register_at(const RegisterLayout& layout, const std::vector<Index>& coordinates) {
-  Index reg = 0;
+Index index_at(const RegisterLayout& layout, Digit::Kind kind, const std::vector<Index>& coordinates) {
+  Index index = 0;
   for (std::size_t axis = 0; axis < layout.axes.size(); ++axis) {
     int weight = 1;
     for (const Digit& digit : layout.axes[axis]) {
-      if (digit.kind == Digit::Kind::reg)
-        reg = reg + coordinates[axis] / weight % digit.extent * digit.stride;
+      if (digit.kind == kind) index = index + coordinates[axis] / weight % digit.extent * digit.stride;
       weight *= digit.extent;
     }
   }
-  return reg;
+  return index;
 }
 
 /// Renumbers registers without gaps, keeping their order.
@@ -91,11 +90,15 @@ std::vector<int> RegisterLayout::coordinates(int thread, int reg) const {
 }
 
 Expr RegisterLayout::register_of(const std::vector<Expr>& coordinates) const {
-  return register_at(*this, coordinates);
+  return index_at(*this, Digit::Kind::reg, coordinates);
 }
 
 int RegisterLayout::register_of(const std::vector<int>& coordinates) const {
-  return register_at(*this, coordinates);
+  return index_at(*this, Digit::Kind::reg, coordinates);
+}
+
+Expr RegisterLayout::thread_of(const std::vector<Expr>& coordinates) const {
+  return index_at(*this, Digit::Kind::thread, coordinates);
 }
 
 Expr RegisterLayout::is_first_copy(const Expr& thread, int num_threads) const {

@@ -43,6 +43,8 @@ struct RegisterLayout {
   /// The register that holds an element, in the threads that hold it.
   Expr register_of(const std::vector<Expr>& coordinates) const;
   int register_of(const std::vector<int>& coordinates) const;
+  /// The first thread that holds an element.
+  Expr thread_of(const std::vector<Expr>& coordinates) const;
   /// Whether `thread` is the first among those that hold the same elements.
   Expr is_first_copy(const Expr& thread, int num_threads) const;
 

@@ -23,6 +23,15 @@ int fold_shift(const Format& format) {
   return std::ilogb(info(kFolded).largest / info(format.element).largest);
 }
 
+/// How many exponents the non-zero blocks of one row may span.
+int fold_exponents(const Format& format) {
+  return fold_shift(format) + least_exponent(info(format.element)) - least_exponent(info(kFolded)) + 1;
+}
+
+/// FP8 units keep 13 bits below the largest term of a sum. Products lose bits to that once their blocks lie,
+/// on average, about this many binades below the row's largest.
+float most_mean_drop(const Format& format) { return info(format.element).mantissa_bits == 1 ? 3.0F : 2.5F; }
+
 /// The code of an element type's largest finite magnitude.
 int largest_code(const DTypeInfo& element) {
   const int all_ones = (1 << (element.bits - 1)) - 1;
@@ -50,14 +59,18 @@ void fold_program(std::span<const Buffer> arguments) {
   const Buffer peaks = T::alloc_fragment({kRows, blocks}, DType::int32, "peaks");
   const Buffer highs = T::alloc_fragment({kRows, blocks}, DType::int32, "highs");
   const Buffer lows = T::alloc_fragment({kRows, blocks}, DType::int32, "lows");
+  const Buffer sums = T::alloc_fragment({kRows, blocks}, DType::float32, "sums");
+  const Buffer counts = T::alloc_fragment({kRows, blocks}, DType::float32, "counts");
+  const Buffer sum = T::alloc_fragment({kRows}, DType::float32, "sum");
+  const Buffer count = T::alloc_fragment({kRows}, DType::float32, "count");
   const Buffer top = T::alloc_fragment({kRows}, DType::int32, "top");
   const Buffer bottom = T::alloc_fragment({kRows}, DType::int32, "bottom");
   const auto scale_byte = [&](const Expr& row, const Expr& index) {
     return T::reinterpret(DType::uint8, q.scales()(batch, first_row + row, index));
   };
 
-  // The largest and the least scale among the non-zero blocks of each row.
-  T::clear(highs);
+  // The largest, the least and the mean scale among the non-zero blocks of each row.
+  for (const Buffer& statistic : {highs, sums, counts}) T::clear(statistic);
   T::fill(lows, kNanScale);
   for (const Expr& start : T::Serial(0, q.shape(2), kColumns)) {
     for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
@@ -71,15 +84,23 @@ void fold_program(std::span<const Buffer> arguments) {
       highs(i, j) = T::max(
           highs(i, j), T::if_then_else(is_finite, T::if_then_else(peaks(i, j) != 0, scale, 0), kNanScale));
       lows(i, j) = T::min(lows(i, j), T::if_then_else(peaks(i, j) != 0, scale, kNanScale));
+      sums(i, j) += T::if_then_else(peaks(i, j) != 0, scale, 0);
+      counts(i, j) += T::if_then_else(peaks(i, j) != 0, 1.0F, 0.0F);
     }
   }
   T::reduce_max(highs, top);
   T::reduce_min(lows, bottom);
+  T::reduce_sum(sums, sum);
+  T::reduce_sum(counts, count);
 
   for (const auto& [i] : T::Parallel({kRows})) {
     const Expr row = first_row + i;
     const Expr too_wide = folds_exactly(format) ? top(i) - bottom(i) >= fold_exponents(format) : Expr(0);
-    T::atomic_max(marks(batch, row / TileFilter::kRows), top(i) == kNanScale || too_wide);
+    const Expr is_uneven = sum(i) < (top(i) - most_mean_drop(format)) * count(i);
+    T::atomic_max(marks(batch, row / TileFilter::kRows),
+                  T::if_then_else(top(i) == kNanScale || too_wide, static_cast<int>(Mark::unfit),
+                                  T::if_then_else(is_uneven, static_cast<int>(Mark::uneven),
+                                                  static_cast<int>(Mark::none))));
     const Expr power = scale_of(format, top(i)) * std::ldexp(1.0F, -fold_shift(format));
     factors(batch, row) = factor ? power * factor(batch, row) : power;
   }
@@ -103,10 +124,6 @@ bool can_fold(const Format& format) {
 
 bool folds_exactly(const Format& format) {
   return can_fold(format) && info(format.element).bits < info(kFolded).bits;
-}
-
-int fold_exponents(const Format& format) {
-  return fold_shift(format) + least_exponent(info(format.element)) - least_exponent(info(kFolded)) + 1;
 }
 
 Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,

@@ -17,12 +17,9 @@ bool folds_exactly(const Format& format);
 bool can_fold(const Format& format);
 
 /// Moves each block's exponent into its codes, relative to the largest in its row, and multiplies the rows'
-/// factors by `factor`. Sets the flag in `marks` (see TileFilter) of a row that is not finite, or whose
-/// non-zero blocks span more exponents than a format that folds exactly has room for.
+/// factors by `factor`. Raises the rows' `marks` (see TileFilter): a row is unfit if it is not finite, or if
+/// its non-zero blocks span more exponents than a format that folds exactly has room for.
 Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,
             const Tensor& marks);
-
-/// How many exponents the non-zero blocks of one row may span.
-int fold_exponents(const Format& format);
 
 }  // namespace microtile::kernels

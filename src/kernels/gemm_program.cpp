@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numbers>
 
 namespace microtile::kernels {
@@ -11,15 +12,18 @@ namespace T = language;
 using T::Buffer;
 using T::Expr;
 
-/// Tiles are walked in bands of this many along M, so that the operands of one wave stay in cache.
-constexpr int kBandTiles = 8;
+using Axis = GemmTiles::Axis;
+
+/// Tiles are walked in bands of about this many rows, so that the operands of one wave stay in cache.
+constexpr int kBandRows = 2048;
+constexpr int kUnevenSumK = 32;
 
 struct Constants {
   GemmTiles tiles;
   Activation activation;
   bool accumulate;
   Precision precision;
-  bool marked;
+  bool takes_unfit;
 };
 
 /// Where a tile of the output starts.
@@ -29,6 +33,21 @@ struct Place {
   Expr row;
   Expr column;
 };
+
+/// What the epilogue needs for each row or column of a tile. Any may be absent.
+struct Vectors {
+  Buffer a_factors;
+  Buffer b_factors;
+  Buffer biases;
+};
+
+/// Read from the array in the epilogue, each element would cost an address and a wait for memory.
+Buffer fetch(const Buffer& array, std::vector<Expr> origin, int length, const char* name) {
+  if (!array) return {};
+  Buffer vector = T::alloc_shared({length}, DType::float32, name);
+  T::copy(array.at(std::move(origin)), vector);
+  return vector;
+}
 
 Expr activate(Activation activation, const Expr& x) {
   switch (activation) {
@@ -43,68 +62,94 @@ Expr activate(Activation activation, const Expr& x) {
 struct GemmProgram : Constants {
   Buffer a, b, out, a_factor, b_factor, bias, a_marks, b_marks;
 
-  Expr row_tiles() const { return T::ceildiv(a.shape(1), tiles.m); }
-  Expr column_tiles() const { return T::ceildiv(b.shape(1), tiles.n); }
+  int splits_along(Axis axis) const { return tiles.split_axis == axis ? tiles.splits : 1; }
+  // What the splits of a block cover together.
+  int block_rows() const { return tiles.m * splits_along(Axis::m); }
+  int block_columns() const { return tiles.n * splits_along(Axis::n); }
+  Expr down() const { return T::ceildiv(a.shape(1), block_rows()); }
+  Expr across() const { return T::ceildiv(b.shape(1), block_columns()); }
 
   void trace() const {
-    const Expr count = out.shape(0) * row_tiles() * column_tiles();
-    const T::Kernel block({tiles.persistent ? T::min(count, T::num_cores()) : count},
+    const Expr count = out.shape(0) * down() * across();
+    const Expr resident = T::max(T::num_cores() / tiles.splits, 1);
+    const T::Kernel block({tiles.persistent ? T::min(count, resident) : count},
                           {.threads = tiles.threads, .splits = tiles.splits});
     if (!tiles.persistent) return compute(place(block[0]), block.split());
-    for (const Expr& tile : T::Serial(block[0], count, T::num_cores())) compute(place(tile), block.split());
+    for (const Expr& tile : T::Serial(block[0], count, resident)) compute(place(tile), block.split());
   }
 
   Place place(const Expr& tile) const {
-    const Expr batch = T::let("batch", tile / (row_tiles() * column_tiles()));
-    const Expr in_matrix = T::let("in_matrix", tile - batch * (row_tiles() * column_tiles()));
-    const Expr band_start = T::let("band_start", in_matrix / (column_tiles() * kBandTiles) * kBandTiles);
-    const Expr band_size = T::let("band_size", T::min(row_tiles() - band_start, kBandTiles));
-    const Expr in_band = T::let("in_band", in_matrix - band_start * column_tiles());
+    const int band = std::max(kBandRows / block_rows(), 1);
+    const Expr batch = T::let("batch", tile / (down() * across()));
+    const Expr in_matrix = T::let("in_matrix", tile - batch * (down() * across()));
+    const Expr band_start = T::let("band_start", in_matrix / (across() * band) * band);
+    const Expr band_size = T::let("band_size", T::min(down() - band_start, band));
+    const Expr in_band = T::let("in_band", in_matrix - band_start * across());
     return {batch, T::let("b_batch", T::min(batch, b.shape(0) - 1)),
-            T::let("first_row", (band_start + in_band % band_size) * tiles.m),
-            T::let("first_column", in_band / band_size * tiles.n)};
+            T::let("first_row", (band_start + in_band % band_size) * block_rows()),
+            T::let("first_column", in_band / band_size * block_columns())};
   }
 
-  Expr is_marked(const Place& at) const {
-    Expr marks = 0;
-    for (int row = 0; row < tiles.m; row += TileFilter::kRows) {
-      marks = marks | a_marks(at.batch, (at.row + row) / TileFilter::kRows);
+  Expr worst_mark(const Place& at) const {
+    Expr worst = 0;
+    for (int row = 0; row < block_rows(); row += TileFilter::kRows) {
+      worst = T::max(worst, a_marks(at.batch, (at.row + row) / TileFilter::kRows));
     }
-    for (int column = 0; column < tiles.n; column += TileFilter::kRows) {
-      marks = marks | b_marks(at.b_batch, (at.column + column) / TileFilter::kRows);
+    for (int column = 0; column < block_columns(); column += TileFilter::kRows) {
+      worst = T::max(worst, b_marks(at.b_batch, (at.column + column) / TileFilter::kRows));
     }
-    return marks != 0;
+    return T::let("mark", worst);
   }
 
-  void compute(const Place& at, const Expr& split) const {
-    std::optional<T::If> filter;
-    if (a_marks) filter.emplace(marked ? is_marked(at) : !is_marked(at));
+  void compute(Place at, const Expr& split) const {
+    const Expr mark = a_marks ? worst_mark(at) : Expr(static_cast<int>(Mark::none));
+    const Expr is_unfit = mark == static_cast<int>(Mark::unfit);
+    const T::If is_wanted(takes_unfit ? is_unfit : !is_unfit);
+    const auto split_along = [&](Axis axis) { return tiles.split_axis == axis ? split : Expr(0); };
+    at.row = at.row + split_along(Axis::m) * tiles.m;
+    at.column = at.column + split_along(Axis::n) * tiles.n;
 
     const Buffer a_tile = T::alloc_shared({tiles.m, tiles.k}, a.dtype(), "a_tile");
     const Buffer b_tile = T::alloc_shared({tiles.n, tiles.k}, b.dtype(), "b_tile");
     const Buffer acc = T::alloc_fragment({tiles.m, tiles.n}, DType::float32, "acc");
+    const auto multiply = [&](const Expr& condition, int depth) {
+      const auto part = [&](const Expr& k) {
+        T::gemm(a_tile.slice({0, k}, {tiles.m, depth}), b_tile.slice({0, k}, {tiles.n, depth}), acc,
+                {.transpose_B = true, .precision = precision});
+      };
+      const T::If scope(condition);
+      if (depth == tiles.k) return part(0);
+      for (const Expr& k : T::Serial(0, tiles.k, depth)) part(k);
+    };
+    const Expr is_uneven =
+        takes_unfit || precision == Precision::fast ? Expr(0) : mark == static_cast<int>(Mark::uneven);
     const Expr steps = T::ceildiv(T::min(a.shape(2), b.shape(2)), tiles.k);
-    const Expr first = T::let("first_step", steps * split / tiles.splits);
-    const Expr last = T::let("last_step", steps * (split + 1) / tiles.splits);
+    const Expr first = T::let("first_step", steps * split_along(Axis::k) / splits_along(Axis::k));
+    const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / splits_along(Axis::k));
+    const Vectors vectors{fetch(a_factor, {at.batch, at.row}, tiles.m, "a_factors"),
+                          fetch(b_factor, {at.b_batch, at.column}, tiles.n, "b_factors"),
+                          fetch(bias, {at.column}, tiles.n, "biases")};
     T::clear(acc);
     for (const Expr& step : T::Pipelined(first, last, {.num_stages = tiles.stages})) {
       T::copy(a.at({at.batch, at.row, step * tiles.k}), a_tile);
       T::copy(b.at({at.b_batch, at.column, step * tiles.k}), b_tile);
-      T::gemm(a_tile, b_tile, acc, {.transpose_B = true, .precision = precision});
+      multiply(!is_uneven, tiles.sum_k > 0 ? tiles.sum_k : tiles.k);
+      multiply(is_uneven, kUnevenSumK);
     }
-    if (const T::If has_total{T::sum_splits(acc)}) finish(acc, at);
+    if (const T::If has_total{splits_along(Axis::k) > 1 ? T::sum_splits(acc) : Expr(1)})
+      finish(acc, at, vectors);
   }
 
-  void finish(const Buffer& acc, const Place& at) const {
+  void finish(const Buffer& acc, const Place& at, const Vectors& vectors) const {
     for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n})) {
       const Expr row = at.row + i;
       const Expr column = at.column + j;
       // The factors meet first: either alone could take the sum out of float32's range.
       Expr factor = 1.0F;
-      if (a_factor) factor = factor * a_factor(at.batch, row);
-      if (b_factor) factor = factor * b_factor(at.b_batch, column);
+      if (a_factor) factor = factor * vectors.a_factors(i);
+      if (b_factor) factor = factor * vectors.b_factors(j);
       Expr value = acc(i, j) * factor;
-      if (bias) value = value + bias(column);
+      if (bias) value = value + vectors.biases(j);
       value = activate(activation, value);
       if (accumulate) value = value + out(at.batch, row, column);
       // Columns past the edge must not sway the scale of a partial block.
@@ -125,16 +170,18 @@ struct GemmProgram : Constants {
 void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles& tiles,
                  const std::optional<TileFilter>& filter) {
   const Constants constants{tiles, problem.activation, problem.accumulate, problem.precision,
-                            filter && filter->marked};
+                            filter && filter->takes_unfit};
   std::string text =
       fmt::format("tile={}x{}x{} precision={}", tiles.m, tiles.n, tiles.k, name(problem.precision));
-  if (tiles.splits > 1) text += fmt::format(" splits={}", tiles.splits);
+  if (tiles.splits > 1)
+    text += fmt::format(" split_{}={}", "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
+  if (tiles.sum_k > 0) text += fmt::format(" sum_k={}", tiles.sum_k);
   if (tiles.stages > 0) text += fmt::format(" stages={}", tiles.stages);
   if (tiles.threads > 0) text += fmt::format(" threads={}", tiles.threads);
   if (tiles.persistent) text += " persistent";
   if (problem.activation != Activation::none) text += fmt::format(" activation={}", name(problem.activation));
   if (problem.accumulate) text += " accumulate";
-  if (filter) text += filter->marked ? " tiles=marked" : " tiles=unmarked";
+  if (filter) text += filter->takes_unfit ? " tiles=unfit" : " tiles=fit";
 
   const auto body = [constants](std::span<const Buffer> x) {
     GemmProgram{constants, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]}.trace();

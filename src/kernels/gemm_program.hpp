@@ -7,11 +7,17 @@
 namespace microtile::kernels {
 
 struct GemmTiles {
+  enum class Axis : std::uint8_t { m, n, k };
+
   int m;
   int n;
   int k;
-  /// How many blocks share a tile's K.
+  /// How many blocks work together: on neighbouring tiles, which have one operand in common, or on one tile's
+  /// K.
   int splits = 1;
+  Axis split_axis = Axis::k;
+  /// How much of K one tile product takes, which bounds what FP8 units add up alone. Zero is all of `k`.
+  int sum_k = 0;
   /// Zero takes as many as fit.
   int stages = 0;
   int threads = 0;
@@ -19,14 +25,22 @@ struct GemmTiles {
   bool persistent = false;
 };
 
-/// Restricts a launch to the tiles that hold a marked row of either operand, or to all the others.
+/// What a pre-pass found in a group of rows. A tile goes by the worst of its rows and columns.
+enum class Mark : std::uint8_t {
+  none,
+  /// A few blocks outweigh the rest, whose products FP8 units would truncate: each block is summed alone.
+  uneven,
+  unfit,
+};
+
+/// Restricts a launch to the tiles that are marked unfit, or to all the others.
 struct TileFilter {
-  /// One int32 flag stands for this many rows.
+  /// One int32 mark stands for this many rows.
   static constexpr int kRows = 128;
   /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)].
   Tensor a_marks;
   Tensor b_marks;
-  bool marked;
+  bool takes_unfit;
 };
 
 /// Launches the one tile program that serves every product on every target.

@@ -91,10 +91,12 @@ GemmTiles choose_tiles(const GemmProblem& problem, int cores) {
   }
   tiles.persistent = tiles.splits == 1;
   if (const char* text = std::getenv("MT_TILES")) {  // TUNING
-    std::sscanf(text, "%d,%d,%d,%d,%d,%d", &tiles.m, &tiles.n, &tiles.k, &tiles.splits, &tiles.stages,
-                &tiles.threads);           // TUNING
-    tiles.persistent = tiles.splits == 1;  // TUNING
-  }                                        // TUNING
+    int axis = 2;
+    std::sscanf(text, "%d,%d,%d,%d,%d,%d,%d,%d", &tiles.m, &tiles.n, &tiles.k, &tiles.splits, &tiles.stages,
+                &tiles.threads, &axis, &tiles.sum_k);
+    tiles.split_axis = static_cast<GemmTiles::Axis>(axis);
+    tiles.persistent = tiles.splits == 1 || axis != 2;
+  }  // END TUNING
   return tiles;
 }
 
@@ -131,15 +133,18 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   narrow.a_factor = a_folded.factors;
   narrow.b_factor = b_folded.factors;
   GemmTiles tiles = choose_tiles(narrow, queue.num_cores());
-  // The filter would put the sum over splits under a condition.
-  tiles.splits = 1;
+  // The filter would put a sum over splits under a condition.
+  if (tiles.split_axis == GemmTiles::Axis::k) tiles.splits = 1;
   tiles.persistent = true;
+  // Products with more significant bits lose them sooner.
+  if (std::max(type_of(problem.a).bits(), type_of(problem.b).bits()) > 4) tiles.sum_k = 64;
   launch_gemm(queue, narrow, tiles, filter);
 
   queue.note(
       "tiles that hold a row whose scales span too many exponents for E4M3, or a NaN, run in bfloat16");
-  filter.marked = true;
+  filter.takes_unfit = true;
   tiles.k = 64;
+  tiles.sum_k = 0;
   launch_gemm(queue, problem, tiles, filter);
 }
 

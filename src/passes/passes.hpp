@@ -22,6 +22,9 @@ ir::Kernel split_scaled_copies(ir::Kernel kernel);
 /// into channels. The load role gets the copies that `is_bulk` accepts.
 ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
+/// Where all splits of a block make the same bulk copy in the same iterations, each fetches a share for all.
+ir::Kernel multicast_loads(ir::Kernel kernel);
+
 /// Rewrites copies into maps and reductions, except the load role's, and those that decode a scaled tile into
 /// the register operand of an instruction: targets have better ways to make both.
 ir::Kernel expand_copies(ir::Kernel kernel);

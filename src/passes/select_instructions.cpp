@@ -19,6 +19,9 @@ constexpr int kMaxPartialRegisters = 64;
 /// A product of terms i and j is under 2^(-7 (i + j)) of the whole, so later ones are below float32's
 /// rounding.
 constexpr int kLastTermSum = 2;
+/// K is reordered within spans of this length, for second operands with no more rows than this.
+constexpr int kReorderSpan = 64;
+constexpr int kMostReorderedRows = 64;
 
 /// How many bfloat16 numbers add up to a value of this type.
 int count_terms(Type type, Precision precision) {
@@ -100,7 +103,8 @@ class Lowering {
              mma_.acc->name, slabs_ * registers(n), kernel_.threads, kMaxAccumulatorRegisters);
     }
     assign(mma_.acc, accumulator_layout(n));
-    const std::vector<Region> second = convert(plan_.second, Space::shared);
+    const std::vector<Region> second =
+        reorders() ? std::vector{reordered(plan_.second)} : convert(plan_.second, Space::shared);
     if (!promotes()) {
       multiply(second, 0, n, 0, depth, mma_.acc, mma_.clear);
       return std::move(result_);
@@ -177,6 +181,51 @@ class Lowering {
     }
   }
 
+  RegisterLayout first_layout(int depth) const { return tiled(instruction_.first, depth / instruction_.k); }
+
+  /// In the instruction's order of K, the threads of a row take turns every two elements, and picking those
+  /// out of packed words is most of the cost of decoding. Any order will do if both operands agree, and a
+  /// second operand with few rows is cheap to rearrange.
+  bool reorders() const {
+    return plan_.first.buffer->type.is_scaled() && !plan_.converts(plan_.second) && slabs_ == 1 &&
+           plan_.second.shape[0] <=
+               (getenv("MT_REORDER") ? atoi(getenv("MT_REORDER")) : kMostReorderedRows) &&
+           plan_.first.shape[1] % (2 * kReorderSpan) == 0;
+  }
+
+  /// Gives each thread consecutive elements of a span. Codes that lie half a word apart share a register.
+  RegisterLayout reordered_layout() const {
+    RegisterLayout layout = first_layout(kReorderSpan);
+    auto& digits = layout.axes[1];
+    std::stable_partition(digits.begin(), digits.end(),
+                          [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
+    const int bits = plan_.first.buffer->type.bits();
+    if (bits < 8 && 8 % bits == 0) {
+      auto [near, far] =
+          *split_digits({digits.begin() + 1, digits.end()}, info(instruction_.operand).bits / bits);
+      near.push_back(digits.front());
+      near.insert(near.end(), far.begin(), far.end());
+      digits = std::move(near);
+    }
+    return layout;
+  }
+
+  Region reordered(const Region& operand) {
+    const Buffer tile =
+        make_tile(operand.buffer->name + "_reordered", instruction_.operand, Space::shared, operand.shape);
+    const RegisterLayout natural = first_layout(kReorderSpan);
+    add([&] {
+      for (const auto& [row, column] : T::Parallel({operand.shape[0], operand.shape[1]}, where_)) {
+        const std::vector<Expr> place = {0, column % kReorderSpan};
+        const Expr k =
+            reordered_layout().coordinates(natural.thread_of(place), natural.register_of(place))[1];
+        tile(row, column) =
+            load(operand.buffer, indices_at(operand, {row, column / kReorderSpan * kReorderSpan + k}));
+      }
+    });
+    return tile;
+  }
+
   /// The terms of an operand, in the instruction's type.
   std::vector<Region> convert(const Region& operand, Space space) {
     if (!plan_.converts(operand)) return {operand};
@@ -185,7 +234,7 @@ class Lowering {
       const Buffer tile =
           make_tile(operand.buffer->name + "_wide", instruction_.operand, space, operand.shape);
       if (space == Space::fragment)
-        assign(tile, tiled(instruction_.first, operand.shape[1] / instruction_.k));
+        assign(tile, reorders() ? reordered_layout() : first_layout(operand.shape[1]));
       converted.emplace_back(tile);
       if (terms(operand) == 1) {
         result_.push_back({Copy{operand, tile}, where_});
@@ -203,6 +252,7 @@ class Lowering {
   /// How much of K is converted at a time. With two batches or more, one converts while the last multiplies.
   int batch_depth(int depth) const {
     if (!plan_.converts(plan_.first)) return depth;
+    if (reorders()) return kReorderSpan;
     const bool roomy = slabs_ * terms(plan_.first) == 1 && depth >= 8 * instruction_.k;
     int steps = roomy ? 4 : 2;
     while (depth % (steps * instruction_.k) != 0) steps /= 2;

@@ -33,6 +33,7 @@ Module generate_sm90(ir::Kernel kernel) {
   run(passes::split_scaled_copies);
   run(passes::split_roles, fits_tma);
   std::vector<std::string> notes = tma_notes(kernel);
+  run(passes::multicast_loads);
   run(passes::expand_copies);
   run(passes::infer_layouts);
   run(passes::allocate_shared, kSharedCapacity);

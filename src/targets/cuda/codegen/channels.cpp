@@ -43,6 +43,13 @@ int arrivals(const Emitter& emitter, const std::vector<Role>& roles) {
   return count;
 }
 
+int sharers(const Kernel& kernel, const Channel& channel) { return channel.spans_splits ? kernel.splits : 1; }
+
+bool has_multicast(const Kernel& kernel) {
+  return std::any_of(kernel.channels.begin(), kernel.channels.end(),
+                     [](const Channel& channel) { return channel.spans_splits; });
+}
+
 std::vector<Buffer> written_by(const Kernel& kernel, const Channel& channel, Role role) {
   std::vector<Buffer> tiles;
   for (const Stmt& stmt : kernel.body) {
@@ -67,7 +74,7 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
   }
   if (emitter.copies_async) emitter.out.line("mt::expect_copies({});", full);
   if (threads_feed_tensor_cores(emitter, channel)) emitter.out.line("mt::fence_async();");
-  emitter.out.line("mt::arrive({});", full);
+  emitter.out.line("mt::arrive<1>({}, true);", full);
 }
 
 bool tile_suits_tma(const Copy& copy) {
@@ -100,7 +107,8 @@ TensorMapSpec tensor_map_of(const Kernel& kernel, const Copy& copy) {
   const auto array =
       std::find(kernel.arrays.begin(), kernel.arrays.end(), copy.src.buffer) - kernel.arrays.begin();
   const SharedLayout layout = shared_layout(copy.dst.buffer);
-  return {static_cast<int>(array), layout.rows, layout.slab_bytes, layout.swizzled};
+  return {static_cast<int>(array), layout.rows / (copy.multicast ? kernel.splits : 1), layout.slab_bytes,
+          layout.swizzled};
 }
 
 void emit_tma(Emitter& emitter, const Copy& copy) {
@@ -116,38 +124,62 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
   const int bits = tile->type.bits();
   const Expr first_byte =
       bits >= 8 ? copy.src.origin.back() * (bits / 8) : copy.src.origin.back() / 4 * (bits / 2);
+  const int receivers = copy.multicast ? emitter.kernel.splits : 1;
+  const Expr first_row = copy.multicast ? emitter.kernel.split_index * (layout.rows / receivers) : 0;
+  const std::vector<Expr> origin = indices_at(copy.src, {first_row, 0});
   out.unroll("slab", layout.row_bytes / layout.slab_bytes, 1, [&](const Expr& slab) {
     std::string coordinates = out.text(first_byte + slab * layout.slab_bytes);
-    for (auto axis = copy.src.origin.size() - 1; axis-- > 0;)
-      coordinates += ", " + out.text(copy.src.origin[axis]);
-    out.line("mt::tma_load(shared_start + {}, {}, {}, {});",
-             out.text(slot * layout.stage_bytes + slab * (layout.rows * layout.slab_bytes) + layout.offset),
+    for (auto axis = origin.size() - 1; axis-- > 0;) coordinates += ", " + out.text(origin[axis]);
+    const Expr to =
+        slot * layout.stage_bytes + (slab * layout.rows + first_row) * layout.slab_bytes + layout.offset;
+    out.line("mt::tma_load<{}>(shared_start + {}, {}, {}, {});", receivers, out.text(to),
              emitter.tensor_map_names[map], full_barrier(emitter, channel, slot), coordinates);
   });
-  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {} rows by {} bytes", copy.src.buffer->name,
-                               tile->name, layout.rows, layout.slab_bytes));
+  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {} rows by {} bytes{}", copy.src.buffer->name,
+                               tile->name, layout.rows / receivers, layout.slab_bytes,
+                               copy.multicast ? ", multicast" : ""));
+}
+
+void emit_advance(Emitter& emitter, int ring) {
+  emitter.out.line("if (++{0} == {1}) {0} = 0, {2} ^= 1;", emitter.out.text(emitter.slots[ring]),
+                   emitter.kernel.rings[ring].stages, emitter.out.text(emitter.phases[ring]));
+}
+
+void emit_last_lap(Emitter& emitter) {
+  const Kernel& kernel = emitter.kernel;
+  for (std::size_t channel = 0; channel < kernel.channels.size(); ++channel) {
+    if (!kernel.channels[channel].spans_splits) continue;
+    const int ring = kernel.channels[channel].ring;
+    const Expr slot = emitter.out.verbatim("n");
+    // Slots before the cursor were last filled in this lap, the others in the one before.
+    const Expr phase = emitter.phases[ring] ^ (slot >= emitter.slots[ring]);
+    emitter.out.line("ROLLED for (int n = 0; n < {}; ++n) mt::wait({}, {});", kernel.rings[ring].stages,
+                     empty_barrier(emitter, channel, slot), emitter.out.text(phase));
+  }
 }
 
 void emit_barrier_setup(Emitter& emitter) {
   Source& out = emitter.out;
   const Kernel& kernel = emitter.kernel;
   if (kernel.channels.empty() && kernel.splits == 1) return;
-  out.open("if (warp == 0)");
-  const Expr lane = out.verbatim("threadIdx.x");
+  // A thread initialises barriers one after another, so each warp takes some.
+  out.open("if (mt::elect())");
+  const Expr slot = out.verbatim("n");
   for (std::size_t index = 0; index < kernel.channels.size(); ++index) {
     const Channel& channel = kernel.channels[index];
-    out.open(fmt::format("if (threadIdx.x < {})", kernel.rings[channel.ring].stages));
-    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, lane),
+    out.open(fmt::format("ROLLED for (int n = warp; n < {}; n += {})", kernel.rings[channel.ring].stages,
+                         emitter.report.threads / kWarpSize));
+    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, slot),
              arrivals(emitter, channel.writers));
-    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, lane),
-             arrivals(emitter, channel.readers));
+    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, slot),
+             arrivals(emitter, channel.readers) * sharers(kernel, channel));
     out.close();
   }
   int mailbox = 0;
   walk(kernel.body, [&](const Stmt& stmt) {
     const auto* sum = stmt.as<SumSplits>();
     if (sum == nullptr) return;
-    out.open("if (threadIdx.x == 0)");
+    out.open(fmt::format("if (warp == {})", emitter.report.threads / kWarpSize - 1));
     out.line("mt::barrier_init({}, 1);", mailbox_barrier(emitter, mailbox));
     out.line("mt::arrive_expecting({}, {});", mailbox_barrier(emitter, mailbox++),
              emitter.shared_layout(sum->mailbox).bytes());
@@ -156,7 +188,8 @@ void emit_barrier_setup(Emitter& emitter) {
   out.line("mt::publish_barriers();");
   out.close();
   out.line("__syncthreads();");
-  if (mailbox > 0) out.line("mt::cluster_arrive();");
+  if (mailbox > 0 || has_multicast(kernel)) out.line("mt::cluster_arrive();");
+  if (has_multicast(kernel)) out.line("mt::cluster_wait();");
 }
 
 void emit_signal(Emitter& emitter, const Signal& signal) {
@@ -176,11 +209,12 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
       if (emitter.copies_async && threads_feed_tensor_cores(emitter, channel)) out.line("mt::fence_async();");
       return;
     case Signal::Kind::release:
-      return out.line("mt::arrive({});", empty_barrier(emitter, signal.channel, slot));
     case Signal::Kind::release_previous: {
       const Expr previous = if_then_else(slot == 0, emitter.kernel.rings[channel.ring].stages, slot) - 1;
-      return out.line("mt::arrive({}, {});", empty_barrier(emitter, signal.channel, previous),
-                      out.text(signal.condition));
+      return out.line(
+          "mt::arrive<{}>({}, {});", sharers(emitter.kernel, channel),
+          empty_barrier(emitter, signal.channel, signal.kind == Signal::Kind::release ? slot : previous),
+          signal.condition.defined() ? out.text(signal.condition) : "true");
     }
   }
 }
@@ -201,7 +235,7 @@ void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
   };
 
   // The receiver's barrier is ready once the whole cluster has arrived.
-  if (emitter.mailboxes++ == 0) out.line("mt::cluster_wait();");
+  if (emitter.mailboxes++ == 0 && !has_multicast(emitter.kernel)) out.line("mt::cluster_wait();");
   out.open(fmt::format("if ({})", out.text(emitter.kernel.split_index < last)));
   out.unroll("reg", registers, 4, [&](const Expr& reg) {
     out.line("mt::Run<float, 4> partial;");

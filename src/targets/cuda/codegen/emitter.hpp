@@ -74,6 +74,10 @@ std::string tma_obstacle(const ir::Copy& copy);
 TensorMapSpec tensor_map_of(const ir::Kernel& kernel, const ir::Copy& copy);
 void emit_tma(Emitter& emitter, const ir::Copy& copy);
 void emit_barrier_setup(Emitter& emitter);
+/// Moves a ring on to its next slot.
+void emit_advance(Emitter& emitter, int ring);
+/// Keeps the block alive until other splits have stopped signalling its barriers.
+void emit_last_lap(Emitter& emitter);
 void emit_signal(Emitter& emitter, const ir::Signal& signal);
 void emit_sum_splits(Emitter& emitter, const ir::SumSplits& sum);
 

@@ -22,7 +22,7 @@ constexpr int kRegistersPerCore = 65536;
 constexpr int kWorkingRegisters = 88;
 constexpr int kLeastRegisters = 40;
 
-void emit_block(Emitter& emitter, const Block& block);
+void emit_block(Emitter& emitter, std::span<const Stmt> block);
 
 void emit_loop(Emitter& emitter, const For& loop) {
   Source& out = emitter.out;
@@ -30,14 +30,11 @@ void emit_loop(Emitter& emitter, const For& loop) {
                        out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
                        out.text(loop.step)));
   emit_block(emitter, loop.body);
-  if (loop.ring) {
-    out.line("if (++{0} == {1}) {0} = 0, {2} ^= 1;", out.text(emitter.slots[*loop.ring]),
-             emitter.kernel.rings[*loop.ring].stages, out.text(emitter.phases[*loop.ring]));
-  }
+  if (loop.ring) emit_advance(emitter, *loop.ring);
   out.close();
 }
 
-void emit_block(Emitter& emitter, const Block& block) {
+void emit_block(Emitter& emitter, std::span<const Stmt> block) {
   Source& out = emitter.out;
   for (const Stmt& stmt : block) {
     emitter.where = stmt.where;
@@ -91,9 +88,24 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
       out.line("{} {}[{}];", c_type(tile->type.dtype()), out.name(tile), registers);
     }
   }
-  for (const Stmt& top : emitter.kernel.body) {
-    if (top.as<RoleBody>()->role == role) emit_block(emitter, top.as<RoleBody>()->body);
+  const auto& roles = emitter.kernel.body;
+  const Block& body = *body_of(*std::find_if(
+      roles.begin(), roles.end(), [&](const Stmt& top) { return top.as<RoleBody>()->role == role; }));
+  // What needs no array overlaps the previous kernel.
+  const auto first_access = std::find_if(body.begin(), body.end(), [&](const Stmt& stmt) {
+    const Accesses touched = accesses(stmt);
+    const auto& arrays = emitter.kernel.arrays;
+    return std::any_of(arrays.begin(), arrays.end(),
+                       [&](const Buffer& array) { return touched.touches(array); });
+  });
+  emit_block(emitter, {body.begin(), first_access});
+  out.line("mt::wait_for_previous_kernel();");
+  const Accesses touched = accesses(body);
+  for (const Buffer& array : emitter.kernel.arrays) {
+    if (touched.touches(array)) out.line("mt::pin({});", out.name(array));
   }
+  emit_block(emitter, {first_access, body.end()});
+  if (role == Role::load) emit_last_lap(emitter);
   if (role == Role::stage && emitter.copies_async) out.line("mt::wait_for_copies();");
 }
 
@@ -138,7 +150,10 @@ void emit_roles(Emitter& emitter) {
 
 void emit_signature(Emitter& emitter, const std::string& entry) {
   Source& out = emitter.out;
-  out.line(R"(extern "C" __global__ void __launch_bounds__({}, 1) {}()", emitter.report.threads, entry);
+  // Moving registers between roles needs a known allowance. Other kernels are better off with many small
+  // blocks.
+  out.line(R"(extern "C" __global__ void __launch_bounds__({}{}) {}()", emitter.report.threads,
+           emitter.kernel.rings.empty() ? "" : ", 1", entry);
   for (const Buffer& array : emitter.kernel.arrays) {
     std::string parameters = "mt::u8* " + out.name(array);
     for (const auto* list : {&array->shape, &array->strides}) {
@@ -182,8 +197,6 @@ void emit_prologue(Emitter& emitter) {
     out.line("if (threadIdx.x == {}) mt::prefetch({});", kernel.threads, map);
   }
   emit_barrier_setup(emitter);
-  out.line("mt::wait_for_previous_kernel();");
-  for (const Buffer& array : kernel.arrays) out.line("mt::pin({});", out.name(array));
 }
 
 }  // namespace

@@ -25,7 +25,43 @@ struct Fetch {
   Expr load;
   int count;
   std::string name;
+  /// The indices of its first element, and which of its elements a point reads if that is not simply the
+  /// next.
+  std::vector<Expr> start;
+  Expr shuffle;
 };
+
+/// A last index `base + sum`, where sum = column / period * period + offset and the offset stays within the
+/// period.
+struct Shuffle {
+  int period;
+  Expr offset;
+  Expr sum;
+};
+
+std::optional<Shuffle> find_shuffle(const Map& map, const Expr& load) {
+  constexpr int kLongestPeriod = 64;
+  const Expr& column = map.axes.back();
+  if (load->op != Op::load || load->buffer->space != Space::shared || map.layout) return std::nullopt;
+  Expr sum = load->args.back();
+  if (sum->op == Op::add && !uses(sum->args[0], column)) sum = sum->args[1];
+  if (sum->op != Op::add || sum->args[0]->op != Op::mul) return std::nullopt;
+  const auto period = static_cast<int>(as_constant(sum->args[0]->args[1]).value_or(0));
+  if (period < 2 || period > kLongestPeriod || map.shape.back() % period != 0 ||
+      !same(sum->args[0], column / period * period) ||
+      std::any_of(load->args.begin(), load->args.end() - 1,
+                  [&](const Expr& index) { return uses(index, column); })) {
+    return std::nullopt;
+  }
+  const auto offset_at = [&](int at) {
+    return as_constant(substitute(sum->args[1], {{column.get(), at}})).value_or(-1);
+  };
+  for (int at = 0; at < map.shape.back(); ++at) {
+    if (offset_at(at) < 0 || offset_at(at) >= period || offset_at(at) != offset_at(at % period))
+      return std::nullopt;
+  }
+  return Shuffle{period, sum->args[1], sum};
+}
 
 class MapEmitter {
  public:
@@ -34,9 +70,18 @@ class MapEmitter {
     if (map.layout) runs_ = map.layout->coarsened(static_cast<int>(map.axes.size()) - 1, run_);
     visit(map.value, [&](const Expr& node) {
       if (node->op != Op::load || node->buffer->space == Space::fragment) return;
-      const bool whole_run = is_run(map, node->args);
-      if ((!whole_run && varies_in_run(node)) || is_gather(node)) return;
-      fetches_.push_back({node, whole_run ? run_ : 1, out_.fresh_name(out_.name(node->buffer) + "_run")});
+      if (count_loads(node) > 1) return;
+      const auto fetch = [&](int count, std::vector<Expr> start, Expr shuffle = {}) {
+        fetches_.push_back({node, count, out_.fresh_name(out_.name(node->buffer) + "_run"), std::move(start),
+                            std::move(shuffle)});
+      };
+      if (const auto shuffle = find_shuffle(map, node); shuffle && shuffle->period == run_) {
+        fetch(run_, substituted(node->args, {{shuffle->sum.get(), map.axes.back()}}), shuffle->offset);
+      } else if (is_run(map, node->args)) {
+        fetch(run_, node->args);
+      } else if (!varies_in_run(node)) {
+        fetch(1, node->args);
+      }
     });
   }
 
@@ -66,6 +111,7 @@ class MapEmitter {
 
   int choose_run() const {
     if (writes_memory() && (map_.update != Update::assign || !is_run(map_, map_.indices))) return 1;
+    if (const auto shuffle = find_shuffle(map_, map_.value)) return shuffle->period;
     if (!map_.layout) return memory_run(map_);
     const auto& digits = map_.layout->axes.back();
     return digits.empty() || digits[0].kind != Digit::Kind::reg
@@ -85,16 +131,11 @@ class MapEmitter {
                                                        [&](const Expr& arg) { return varies_in_run(arg); });
   }
 
-  static bool is_gather(const Expr& load) {
-    int loads = 0;
-    visit(load, [&](const Expr& node) { loads += node->op == Op::load ? 1 : 0; });
-    return loads > 1;
-  }
-
   /// Whether the map only moves bytes.
   bool is_move() const {
     return fetches_.size() == 1 && fetches_[0].load.get() == map_.value.get() && fetches_[0].count == run_ &&
-           writes_memory() && map_.update == Update::assign && map_.value->buffer->signature.whole_bytes;
+           !fetches_[0].shuffle.defined() && writes_memory() && map_.update == Update::assign &&
+           map_.value->buffer->signature.whole_bytes;
   }
 
   bool moves_async() const {
@@ -146,15 +187,17 @@ class MapEmitter {
     out_.close();
   }
 
-  /// Neighbouring threads go along the last axis, or down the rows if that is how the source lies in memory.
+  /// Neighbouring threads go along the last axis. They go down the rows if that is how an array lies in
+  /// memory, or if each takes so much of a shared row that only the swizzle can keep them in different banks.
   std::vector<std::size_t> fastest_axes() const {
     std::vector<std::size_t> axes(map_.axes.size());
     std::iota(axes.rbegin(), axes.rend(), 0);
-    const auto is_column_major = [&](const Fetch& fetch) {
+    const auto prefers_rows = [&](const Fetch& fetch) {
       const Buffer& array = fetch.load->buffer;
-      return fetch.count > 1 && array.rank() > 1 && array->signature.unit_axis == array.rank() - 2;
+      return fetch.shuffle.defined() ||
+             (fetch.count > 1 && array.rank() > 1 && array->signature.unit_axis == array.rank() - 2);
     };
-    if (axes.size() > 1 && std::any_of(fetches_.begin(), fetches_.end(), is_column_major))
+    if (axes.size() > 1 && std::any_of(fetches_.begin(), fetches_.end(), prefers_rows))
       std::swap(axes[0], axes[1]);
     return axes;
   }
@@ -194,7 +237,7 @@ class MapEmitter {
   }
 
   Access source(const Fetch& fetch, const std::vector<Expr>& start) const {
-    return {emitter_, fetch.load->buffer, substituted(fetch.load->args, axes_at(start)), fetch.count};
+    return {emitter_, fetch.load->buffer, substituted(fetch.start, axes_at(start)), fetch.count};
   }
 
   Access destination(const std::vector<Expr>& start) const {
@@ -241,9 +284,10 @@ class MapEmitter {
     Substitution values = point(at, e);
     for (const Fetch& fetch : fetches_) {
       const Buffer& buffer = fetch.load->buffer;
+      Expr element = fetch.count > 1 ? e : 0;
+      if (fetch.shuffle.defined()) element = substitute(fetch.shuffle, {{map_.axes.back().get(), e}});
       Expr value =
-          out_.verbatim(fmt::format("{}{}[{}]", fetch.name, which, fetch.count > 1 ? out_.text(e) : "0"),
-                        fetch.load.dtype());
+          out_.verbatim(fmt::format("{}{}[{}]", fetch.name, which, out_.text(element)), fetch.load.dtype());
       if (!buffer->signature.whole_bytes) {
         // The last byte of a row holds bits that belong to no element.
         const Expr index = substitute(fetch.load->args.back(), values);

@@ -25,7 +25,7 @@ constexpr const char* kReserved =
     "union unsigned "
     "using virtual void volatile wchar_t while xor xor_eq "
     "NULL DEVICE UNROLL ROLLED mt threadIdx blockIdx fabsf expf erff rsqrtf atomicAdd atomicMax "
-    "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k octet "
+    "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
     "reg "
     "layer row column layer_step row_step column_step results partial total codes scales received sender";
 

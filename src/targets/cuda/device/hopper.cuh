@@ -56,12 +56,25 @@ DEVICE void wait(u32 barrier, u32 phase) {
              barrier),
          "r"(phase));
 }
-// One arrival for the whole warp. It is predicated because a branch would make ptxas serialise the wgmmas
-// around it.
-DEVICE void arrive(u32 barrier, bool condition = true) {
+DEVICE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+// One arrival for the whole warp, in this block or in each of a cluster's. It is predicated because a branch
+// would make ptxas serialise the wgmmas around it.
+template <int Blocks>
+DEVICE void arrive(u32 barrier, bool condition) {
+  const u32 lane = threadIdx.x % 32;
+  const u32 arrives = condition && lane < Blocks;
   __syncwarp();
-  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
-         "r"(u32(condition && threadIdx.x % 32 == 0)));
+  if constexpr (Blocks == 1) {
+    MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
+           "r"(arrives));
+  } else {
+    MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+               in_block(barrier, lane % Blocks)),
+           "r"(arrives));
+  }
 }
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   MT_PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
@@ -73,27 +86,29 @@ DEVICE void expect_copies(u32 barrier) {
 
 DEVICE void prefetch(const TensorMap& map) { MT_PTX("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-#define MT_TMA(rank, coordinates)                               \
-  "cp.async.bulk.tensor." rank                                  \
-  ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], " \
-  "[%1, " coordinates "], [%2];" ::"r"(to),                     \
-      "l"(&map), "r"(barrier), "r"(byte), "r"(row)
-DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row) {
-  MT_PTX(MT_TMA("2d", "{%3, %4}"));
-}
-DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row, int layer) {
-  MT_PTX(MT_TMA("3d", "{%3, %4, %5}"), "r"(layer));
-}
-DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, int byte, int row, int layer, int outer) {
-  MT_PTX(MT_TMA("4d", "{%3, %4, %5, %6}"), "r"(layer), "r"(outer));
+// Delivers a box to the same place in Blocks blocks. Coordinates run from the last axis to the first.
+#define MT_TMA(rank, multicast, coordinates, mask)                                                     \
+  MT_PTX("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
+         " [%0], "                                                                                     \
+         "[%1, {" coordinates "}], [%2]" mask ";" ::"r"(to),                                           \
+         "l"(&map), "r"(barrier), "h"(u16((1 << Blocks) - 1)), "r"(at[0]), "r"(at[1]), "r"(at[2]),     \
+         "r"(at[3]))
+#define MT_TMA_RANKS(multicast, mask)                                               \
+  if constexpr (sizeof...(Index) == 2) MT_TMA("2d", multicast, "%4, %5", mask);     \
+  if constexpr (sizeof...(Index) == 3) MT_TMA("3d", multicast, "%4, %5, %6", mask); \
+  if constexpr (sizeof...(Index) == 4) MT_TMA("4d", multicast, "%4, %5, %6, %7", mask)
+template <int Blocks, class... Index>
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordinates) {
+  const int at[4] = {int(coordinates)...};
+  if constexpr (Blocks == 1) {
+    MT_TMA_RANKS("", "");
+  } else {
+    MT_TMA_RANKS(".multicast::cluster", ", %3");
+  }
 }
 
 DEVICE void cluster_arrive() { MT_PTX("barrier.cluster.arrive.relaxed;" ::); }
 DEVICE void cluster_wait() { MT_PTX("barrier.cluster.wait;" ::); }
-DEVICE u32 in_block(u32 address, u32 rank) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  return address;
-}
 // Writes to another block of the cluster, and counts the bytes on a barrier there.
 DEVICE void send(u32 to, const Run<float, 4>& run, u32 barrier) {
   MT_PTX(

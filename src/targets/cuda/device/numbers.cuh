@@ -219,47 +219,74 @@ DEVICE u32 widen_bytes(e4m3, u32 codes) {
   const u32 halves = e4m3_pair_to_float16(codes);
   return join_as_bfloat16(decode(float16{halves}), decode(float16{halves >> 16}));
 }
-DEVICE u32 widen_bytes(e8m0, u32 codes) {
-  u32 pair = permute(codes, 0, 0x4140) << 7;
+DEVICE u32 widen_exponents(u32 shifted) {
   // Byte 0 is a subnormal. Byte 255 has become an infinity, which times zero is NaN.
-  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(pair) : "r"(0x00400040), "r"(0));
-  return pair;
+  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(shifted) : "r"(0x00400040), "r"(0));
+  return shifted;
+}
+DEVICE u32 widen_bytes(e8m0, u32 codes) { return widen_exponents(permute(codes, 0, 0x4140) << 7); }
+
+// Codes under 8 bits are placed: the sign in bit 15, the rest at the low end of the exponent. That is their
+// value times 2^(Bias - 127). Other bits of `placed` are ignored.
+template <int Bits, int MantissaBits, int Bias>
+DEVICE u32 widen_placed(Real<Bits, MantissaBits, Bias>, u32 placed) {
+  constexpr u32 fields = (0x8000 | ((1 << (Bits - 1)) - 1) << (7 - MantissaBits)) * 0x10001u;
+  return multiply_pairs(placed & fields, bfloat16_power_of_two(127 - Bias));
 }
 
-// Elements 2 * lane and 2 * lane + 1 among the eight that start at 8 * octet; lane is 0 to 3.
-template <int Bits, int MantissaBits, int Bias, int N>
-DEVICE u32 widen(const Run<Real<Bits, MantissaBits, Bias>, N>& run, int octet, u32 lane) {
-  const u32* words = run.words + octet * Bits / 4;
+// The two codes at the low end of a word.
+template <int Bits, int MantissaBits, int Bias>
+DEVICE u32 widen_neighbours(Real<Bits, MantissaBits, Bias> type, u32 codes) {
   if constexpr (Bits == 8) {
-    return widen_bytes(Real<Bits, MantissaBits, Bias>{}, permute(words[0], words[1], 0x10 + 0x22 * lane));
+    return widen_bytes(type, codes);
   } else {
-    // Each code goes to the low end of a bfloat16's exponent, and an addend carries its sign up to bit 15.
-    constexpr int shift = 7 - MantissaBits;
-    constexpr u32 fields = (0x8000 | ((1 << (Bits - 1)) - 1) << shift) * 0x10001u;
-    u32 placed;
-    if constexpr (Bits == 4) {
-      // One multiply shifts the two nibbles by different amounts. The upper one's sign is taken from its
-      // stray copy.
-      const u32 nibbles = permute(words[0], 0, lane * 0x0101) & 0x00F0000F;
-      placed = nibbles * (1 << shift | 1 << (shift - 4)) +
-               ((0x8000 - (8 << shift)) | (0x8000 - (128 << shift)) << 16);
-    } else {
-      const u32 first_byte = octet * Bits % 4 + 3 * lane / 2;
-      const u32 codes = permute(words[0], words[1], 0x10 + 0x11 * first_byte) >> lane % 2 * 4;
-      placed = (((codes & 0x3F) | (codes << 10 & 0x3F0000)) << shift) + (0x8000 - (32 << shift)) * 0x10001u;
-    }
-    return multiply_pairs(placed & fields, bfloat16_power_of_two(127 - Bias));
+    constexpr u32 mask = (1 << Bits) - 1;
+    const u32 spread = ((codes & mask) | (codes << (16 - Bits) & mask << 16)) << (7 - MantissaBits);
+    // The addend carries a set sign up to bit 15.
+    return widen_placed(type, spread + (0x8000 - (1 << (Bits + 6 - MantissaBits))) * 0x10001u);
   }
+}
+
+// Elements 2 * lane and the next among the eight that start at 8 * octet; lane is 0 to 3.
+template <class T, int N>
+DEVICE u32 widen(const Run<T, N>& run, int octet, u32 lane) {
+  constexpr int bits = Traits<T>::bits;
+  const u32* words = run.words + octet * bits / 4;
+  const u32 first_byte = octet * bits % 4 + lane * bits / 4;
+  return widen_neighbours(T{}, permute(words[0], words[1], 0x10 + 0x11 * first_byte) >> lane * bits % 4 * 2);
+}
+template <int N>
+DEVICE u32 widen(const Run<e2m1, N>& run, int octet, u32 lane) {
+  const u32 nibbles = permute(run.words[octet], 0, lane * 0x0101) & 0x00F0000F;
+  // One multiply shifts the two nibbles by 6 and by 2. The upper one's sign is carried up from its stray
+  // copy.
+  return widen_placed(e2m1{},
+                      nibbles * (1 << 6 | 1 << 2) + ((0x8000 - (1 << 9)) | (0x8000 - (1 << 13)) << 16));
+}
+
+// One pair of a run that is all the thread's own: neighbours, or nibbles that lie half a word apart.
+template <class T, int N>
+DEVICE u32 widen_own(const Run<T, N>& run, int pair) {
+  return widen_neighbours(T{}, run.field(2 * pair * Traits<T>::bits, 2 * Traits<T>::bits));
+}
+template <int N>
+DEVICE u32 widen_own(const Run<e2m1, N>& run, int pair) {
+  // Magnitudes and signs need different shifts. Merged, they place a byte's upper nibble, and its lower one
+  // four bits short.
+  const u32 word = run.words[pair / 4];
+  u32 merged = pair % 4 < 2 ? word << 2 : word >> 6;
+  asm("lop3.b32 %0, %0, %1, 0x01FF01FF, 0xE4;" : "+r"(merged) : "r"(pair % 4 < 2 ? word << 8 : word));
+  return widen_placed(e2m1{}, pair % 2 ? merged : merged << 4);
 }
 
 // One scale in both halves. Neighbours share their conversion.
 template <class T, int N>
 DEVICE u32 widen_scale(const Run<T, N>& run, int index) {
   const u32 pair = widen_bytes(T{}, run.field(index / 2 * 16, 16));
-  const u16 half = index % 2 ? pair >> 16 : pair;
   u32 both;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(half));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(u16(index % 2 ? pair >> 16 : pair)));
   return both;
 }
+DEVICE u32 widen_scale(const Run<e8m0, 1>& run, int) { return widen_exponents(run.words[0] * 0x00800080); }
 
 }  // namespace mt
