@@ -129,7 +129,11 @@ struct MmaWait {
 };
 
 /// Orders the shared-memory accesses of the computing threads.
-struct Barrier {};
+struct Barrier {
+  /// If present, it also waits until at most this many of the latest bulk stores are still reading their
+  /// tiles.
+  std::optional<int> pending_stores;
+};
 
 struct Stmt {
   std::variant<Copy, Map, Reduce, Mma, SumSplits, Let, For, If, RoleBody, Signal, MmaWait, Barrier> node;

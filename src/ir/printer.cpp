@@ -132,7 +132,10 @@ class Printer {
                        signal.condition.defined() ? " if " + text(signal.condition) : "");
   }
   static std::string describe(const MmaWait& wait) { return fmt::format("mma_wait {}", wait.pending); }
-  static std::string describe(const Barrier& /*barrier*/) { return "barrier"; }
+  static std::string describe(const Barrier& barrier) {
+    return barrier.pending_stores ? fmt::format("barrier, {} stores pending", *barrier.pending_stores)
+                                  : "barrier";
+  }
 
   Names names_;
   std::string text_;

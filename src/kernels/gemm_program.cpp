@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <numbers>
 
 namespace microtile::kernels {
@@ -62,12 +63,8 @@ Expr activate(Activation activation, const Expr& x) {
 struct GemmProgram : Constants {
   Buffer a, b, out, a_factor, b_factor, bias, a_marks, b_marks;
 
-  int splits_along(Axis axis) const { return tiles.split_axis == axis ? tiles.splits : 1; }
-  // What the splits of a block cover together.
-  int block_rows() const { return tiles.m * splits_along(Axis::m); }
-  int block_columns() const { return tiles.n * splits_along(Axis::n); }
-  Expr down() const { return T::ceildiv(a.shape(1), block_rows()); }
-  Expr across() const { return T::ceildiv(b.shape(1), block_columns()); }
+  Expr down() const { return T::ceildiv(a.shape(1), tiles.block_rows()); }
+  Expr across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }
 
   void trace() const {
     const Expr count = out.shape(0) * down() * across();
@@ -79,23 +76,23 @@ struct GemmProgram : Constants {
   }
 
   Place place(const Expr& tile) const {
-    const int band = std::max(kBandRows / block_rows(), 1);
+    const int band = std::max(kBandRows / tiles.block_rows(), 1);
     const Expr batch = T::let("batch", tile / (down() * across()));
     const Expr in_matrix = T::let("in_matrix", tile - batch * (down() * across()));
     const Expr band_start = T::let("band_start", in_matrix / (across() * band) * band);
     const Expr band_size = T::let("band_size", T::min(down() - band_start, band));
     const Expr in_band = T::let("in_band", in_matrix - band_start * across());
     return {batch, T::let("b_batch", T::min(batch, b.shape(0) - 1)),
-            T::let("first_row", (band_start + in_band % band_size) * block_rows()),
-            T::let("first_column", in_band / band_size * block_columns())};
+            T::let("first_row", (band_start + in_band % band_size) * tiles.block_rows()),
+            T::let("first_column", in_band / band_size * tiles.block_columns())};
   }
 
   Expr worst_mark(const Place& at) const {
     Expr worst = 0;
-    for (int row = 0; row < block_rows(); row += TileFilter::kRows) {
+    for (int row = 0; row < tiles.block_rows(); row += TileFilter::kRows) {
       worst = T::max(worst, a_marks(at.batch, (at.row + row) / TileFilter::kRows));
     }
-    for (int column = 0; column < block_columns(); column += TileFilter::kRows) {
+    for (int column = 0; column < tiles.block_columns(); column += TileFilter::kRows) {
       worst = T::max(worst, b_marks(at.b_batch, (at.column + column) / TileFilter::kRows));
     }
     return T::let("mark", worst);
@@ -124,8 +121,8 @@ struct GemmProgram : Constants {
     const Expr is_uneven =
         takes_unfit || precision == Precision::fast ? Expr(0) : mark == static_cast<int>(Mark::uneven);
     const Expr steps = T::ceildiv(T::min(a.shape(2), b.shape(2)), tiles.k);
-    const Expr first = T::let("first_step", steps * split_along(Axis::k) / splits_along(Axis::k));
-    const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / splits_along(Axis::k));
+    const Expr first = T::let("first_step", steps * split_along(Axis::k) / tiles.splits_along(Axis::k));
+    const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / tiles.splits_along(Axis::k));
     const Vectors vectors{fetch(a_factor, {at.batch, at.row}, tiles.m, "a_factors"),
                           fetch(b_factor, {at.b_batch, at.column}, tiles.n, "b_factors"),
                           fetch(bias, {at.column}, tiles.n, "biases")};
@@ -136,7 +133,7 @@ struct GemmProgram : Constants {
       multiply(!is_uneven, tiles.sum_k > 0 ? tiles.sum_k : tiles.k);
       multiply(is_uneven, kUnevenSumK);
     }
-    if (const T::If has_total{splits_along(Axis::k) > 1 ? T::sum_splits(acc) : Expr(1)})
+    if (const T::If has_total{tiles.splits_along(Axis::k) > 1 ? T::sum_splits(acc) : Expr(1)})
       finish(acc, at, vectors);
   }
 
@@ -156,12 +153,27 @@ struct GemmProgram : Constants {
       if (out.dtype().is_scaled()) value = T::if_then_else(column < out.shape(2), value, 0.0F);
       acc(i, j) = value;
     }
-    const T::Region destination = out.at({at.batch, at.row, at.column});
-    if (!out.dtype().is_scaled()) return T::copy(acc, destination);
-    // A block of the accumulator may be spread over several warps.
-    const Buffer gathered = T::alloc_shared({tiles.m, tiles.n}, DType::float32, "gathered");
-    T::copy(acc, gathered);
-    T::quantize(gathered, destination);
+    store(acc, at);
+  }
+
+  void store(const Buffer& acc, const Place& at) const {
+    const auto destination = [&](int column) { return out.at({at.batch, at.row, at.column + column}); };
+    if (out.dtype().is_scaled()) {
+      // A block of the accumulator may be spread over several warps.
+      const Buffer gathered = T::alloc_shared({tiles.m, tiles.n}, DType::float32, "gathered");
+      T::copy(acc, gathered);
+      return T::quantize(gathered, destination(0));
+    }
+    if (tiles.store_n == 0) return T::copy(acc, destination(0));
+    // One fills while the other drains.
+    const std::vector<int> shape = {tiles.m, tiles.store_n};
+    const std::array strips = {T::alloc_shared(shape, out.dtype(), "strip"),
+                               T::alloc_shared(shape, out.dtype(), "strip")};
+    for (int column = 0; column < tiles.n; column += tiles.store_n) {
+      const Buffer& strip = strips[column / tiles.store_n % 2];
+      T::copy(acc.at({0, column}), strip);
+      T::copy(strip, destination(column));
+    }
   }
 };
 
@@ -176,6 +188,7 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
   if (tiles.splits > 1)
     text += fmt::format(" split_{}={}", "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
   if (tiles.sum_k > 0) text += fmt::format(" sum_k={}", tiles.sum_k);
+  if (tiles.store_n > 0) text += fmt::format(" store_n={}", tiles.store_n);
   if (tiles.stages > 0) text += fmt::format(" stages={}", tiles.stages);
   if (tiles.threads > 0) text += fmt::format(" threads={}", tiles.threads);
   if (tiles.persistent) text += " persistent";

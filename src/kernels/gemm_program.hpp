@@ -18,11 +18,18 @@ struct GemmTiles {
   Axis split_axis = Axis::k;
   /// How much of K one tile product takes, which bounds what FP8 units add up alone. Zero is all of `k`.
   int sum_k = 0;
+  /// A dense result leaves through shared memory, this many columns at a time. Zero stores it from registers.
+  int store_n = 0;
   /// Zero takes as many as fit.
   int stages = 0;
   int threads = 0;
   /// One block for each core walks over the tiles.
   bool persistent = false;
+
+  int splits_along(Axis axis) const { return split_axis == axis ? splits : 1; }
+  // What the splits of a block cover together.
+  int block_rows() const { return m * splits_along(Axis::m); }
+  int block_columns() const { return n * splits_along(Axis::n); }
 };
 
 /// What a pre-pass found in a group of rows. A tile goes by the worst of its rows and columns.

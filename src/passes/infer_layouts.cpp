@@ -62,6 +62,26 @@ std::optional<RegisterLayout> projected(const Map& map, RegisterLayout layout, c
   return layout;
 }
 
+/// The layout for a map that walks over a box of a fragment, if every thread holds a like part of that box.
+std::optional<RegisterLayout> sliced(const Map& map, RegisterLayout layout, const Expr& access) {
+  if (access->args.size() != map.axes.size()) return std::nullopt;
+  std::vector<int> axes;
+  for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
+    const Expr& index = access->args[axis];
+    const bool is_shifted =
+        index->op == Op::add && as_constant(index->args[0]) && same(index->args[1], map.axes[axis]);
+    auto halves = split_digits(layout.axes[axis], map.shape[axis]);
+    const auto is_thread = [](const Digit& digit) { return digit.kind == Digit::Kind::thread; };
+    if (!(is_shifted || same(index, map.axes[axis])) || !halves ||
+        std::any_of(halves->second.begin(), halves->second.end(), is_thread)) {
+      return std::nullopt;
+    }
+    layout.axes[axis] = std::move(halves->first);
+    axes.push_back(static_cast<int>(axis));
+  }
+  return layout.select(axes);
+}
+
 /// A reduction as the map that reads its source and writes its destination.
 Map as_map(const Reduce& reduce) {
   Map map{.shape = tile_shape(reduce.src), .dst = reduce.dst};
@@ -112,10 +132,9 @@ class Inference {
     for (Site& site : sites_) {
       for (const Expr& access : site.accesses) {
         const auto known = known_.find(access->buffer.get());
-        if (known != known_.end() && !site.map.layout &&
-            is_pointwise(site.map, access->buffer, access->args)) {
-          site.map.layout = known->second;
-          changed = true;
+        if (known != known_.end() && !site.map.layout) {
+          site.map.layout = sliced(site.map, known->second, access);
+          changed |= site.map.layout.has_value();
         } else if (known == known_.end() && site.map.layout) {
           if (auto layout = projected(site.map, *site.map.layout, access)) {
             known_.emplace(access->buffer.get(), std::move(*layout));

@@ -7,34 +7,72 @@ namespace {
 
 using namespace ir;
 
-void merge(Accesses& into, const Accesses& more) {
-  into.reads.insert(into.reads.end(), more.reads.begin(), more.reads.end());
-  into.writes.insert(into.writes.end(), more.writes.begin(), more.writes.end());
+/// What may still be under way at some point of the program.
+struct Hazards {
+  /// The accesses since the last barrier.
+  Accesses unordered;
+  /// The tiles that bulk stores are reading, oldest first if `in_order`.
+  std::vector<Buffer> storing;
+  bool in_order = true;
+
+  void add(const Accesses& more) {
+    unordered.reads.insert(unordered.reads.end(), more.reads.begin(), more.reads.end());
+    unordered.writes.insert(unordered.writes.end(), more.writes.begin(), more.writes.end());
+  }
+
+  /// Control may also have come from where `other` holds.
+  void join(const Hazards& other) {
+    add(other.unordered);
+    storing.insert(storing.end(), other.storing.begin(), other.storing.end());
+    in_order = storing.empty();
+  }
+
+  bool conflicts_with(const Accesses& next) const {
+    const auto is_written = [&](const Buffer& buffer) { return contains(unordered.writes, buffer); };
+    const auto is_busy = [&](const Buffer& buffer) {
+      return unordered.touches(buffer) || contains(storing, buffer);
+    };
+    return std::any_of(next.reads.begin(), next.reads.end(), is_written) ||
+           std::any_of(next.writes.begin(), next.writes.end(), is_busy);
+  }
+
+  Barrier clear_for(const Accesses& next) {
+    unordered = {};
+    const auto newest = std::find_if(storing.rbegin(), storing.rend(),
+                                     [&](const Buffer& tile) { return contains(next.writes, tile); });
+    if (newest == storing.rend()) return {};
+    storing.erase(storing.begin(), in_order ? newest.base() : storing.end());
+    in_order = true;
+    return {static_cast<int>(storing.size())};
+  }
+};
+
+/// The copies that are left at this point, and write an array, are the copy engine's.
+const Copy* as_bulk_store(const Stmt& stmt) {
+  const auto* copy = stmt.as<Copy>();
+  return copy != nullptr && copy->dst.buffer->space == Space::global ? copy : nullptr;
 }
 
 class BarrierInserter {
  public:
   explicit BarrierInserter(const Kernel& kernel) : kernel_(kernel) {}
 
-  /// `unordered` holds the accesses since the last barrier.
-  Block insert(Block block, Accesses& unordered) const {
+  Block insert(Block block, Hazards& hazards) const {
     Block result;
     for (Stmt& stmt : block) {
-      const Accesses own = contended(stmt);
       if (Block* body = body_of(stmt)) {
-        Accesses inside = unordered;
-        if (stmt.as<For>() != nullptr) merge(inside, carried(own));
+        Hazards inside = hazards;
+        if (stmt.as<For>() != nullptr) inside.join(carried(stmt));
         *body = insert(std::move(*body), inside);
-        merge(unordered, inside);  // The body may not run at all.
+        hazards.join(inside);
       } else {
-        const auto is_written = [&](const Buffer& buffer) { return contains(unordered.writes, buffer); };
-        const auto is_touched = [&](const Buffer& buffer) { return unordered.touches(buffer); };
-        if (std::any_of(own.reads.begin(), own.reads.end(), is_written) ||
-            std::any_of(own.writes.begin(), own.writes.end(), is_touched)) {
-          result.push_back({Barrier{}, stmt.where});
-          unordered = {};
+        const Accesses own = contended(stmt);
+        if (hazards.conflicts_with(own)) result.push_back({hazards.clear_for(own), stmt.where});
+        if (const Copy* store = as_bulk_store(stmt)) {
+          hazards.storing.push_back(store->src.buffer);
+        } else {
+          hazards.add(own);
         }
-        merge(unordered, own);
       }
       result.push_back(std::move(stmt));
     }
@@ -54,11 +92,15 @@ class BarrierInserter {
   }
 
   /// What one iteration leaves for the next. Iterations, like blocks, write different parts of an output.
-  static Accesses carried(Accesses body) {
-    std::erase_if(body.writes, [&](const Buffer& buffer) {
-      return buffer->space == Space::global && !contains(body.reads, buffer);
+  Hazards carried(const Stmt& loop) const {
+    Hazards left{contended(loop)};
+    std::erase_if(left.unordered.writes, [&](const Buffer& buffer) {
+      return buffer->space == Space::global && !contains(left.unordered.reads, buffer);
     });
-    return body;
+    walk(*body_of(loop), [&](const Stmt& stmt) {
+      if (const Copy* store = as_bulk_store(stmt)) left.storing.push_back(store->src.buffer);
+    });
+    return left;
   }
 
   const Kernel& kernel_;
@@ -69,8 +111,8 @@ class BarrierInserter {
 Kernel insert_barriers(Kernel kernel) {
   for (Stmt& stmt : kernel.body) {
     RoleBody& role = *stmt.as<RoleBody>();
-    Accesses unordered;
-    role.body = BarrierInserter(kernel).insert(std::move(role.body), unordered);
+    Hazards hazards;
+    role.body = BarrierInserter(kernel).insert(std::move(role.body), hazards);
   }
   return kernel;
 }

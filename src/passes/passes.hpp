@@ -25,9 +25,10 @@ ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
 /// Where all splits of a block make the same bulk copy in the same iterations, each fetches a share for all.
 ir::Kernel multicast_loads(ir::Kernel kernel);
 
-/// Rewrites copies into maps and reductions, except the load role's, and those that decode a scaled tile into
-/// the register operand of an instruction: targets have better ways to make both.
-ir::Kernel expand_copies(ir::Kernel kernel);
+/// Rewrites copies into maps and reductions, except where targets have better ways: the load role's, the
+/// stores that `is_bulk` accepts, and those that decode a scaled tile into the register operand of an
+/// instruction.
+ir::Kernel expand_copies(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
 /// Finds a layout for every fragment and every map that touches one, and checks that no value has to change
 /// threads.

@@ -21,7 +21,7 @@ constexpr int kMaxPartialRegisters = 64;
 constexpr int kLastTermSum = 2;
 /// K is reordered within spans of this length, for second operands with no more rows than this.
 constexpr int kReorderSpan = 64;
-constexpr int kMostReorderedRows = 64;
+constexpr int kMostReorderedRows = 16;
 
 /// How many bfloat16 numbers add up to a value of this type.
 int count_terms(Type type, Precision precision) {
@@ -188,9 +188,7 @@ class Lowering {
   /// second operand with few rows is cheap to rearrange.
   bool reorders() const {
     return plan_.first.buffer->type.is_scaled() && !plan_.converts(plan_.second) && slabs_ == 1 &&
-           plan_.second.shape[0] <=
-               (getenv("MT_REORDER") ? atoi(getenv("MT_REORDER")) : kMostReorderedRows) &&
-           plan_.first.shape[1] % (2 * kReorderSpan) == 0;
+           plan_.second.shape[0] <= kMostReorderedRows && plan_.first.shape[1] % (2 * kReorderSpan) == 0;
   }
 
   /// Gives each thread consecutive elements of a span. Codes that lie half a word apart share a register.

@@ -34,7 +34,7 @@ Module generate_sm90(ir::Kernel kernel) {
   run(passes::split_roles, fits_tma);
   std::vector<std::string> notes = tma_notes(kernel);
   run(passes::multicast_loads);
-  run(passes::expand_copies);
+  run(passes::expand_copies, fits_tma);
   run(passes::infer_layouts);
   run(passes::allocate_shared, kSharedCapacity);
   run(passes::insert_mma_waits);

@@ -1,4 +1,4 @@
-// Everything that completes on a barrier in shared memory: channels, the copy engine and sums over a cluster.
+// Everything that completes on a barrier in shared memory: channels, and sums over a cluster.
 #include <algorithm>
 
 #include "targets/cuda/codegen/emitter.hpp"
@@ -9,8 +9,6 @@ namespace {
 using namespace ir;
 
 constexpr int kBarrierBytes = 8;
-constexpr int kTmaAlignment = 16;
-constexpr int kLargestBox = 256;
 
 /// Each channel has its full barriers, then its empty ones; those of mailboxes come last.
 int first_barrier(const Kernel& kernel, std::size_t channel) {
@@ -77,67 +75,11 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
   emitter.out.line("mt::arrive<1>({}, true);", full);
 }
 
-bool tile_suits_tma(const Copy& copy) {
-  const Buffer& tile = copy.dst.buffer;
-  if (copy.src.buffer->space != Space::global || tile->space != Space::shared || tile.rank() != 2 ||
-      tile->type != copy.src.buffer->type || !is_whole_tile(copy.dst)) {
-    return false;
-  }
-  const SharedLayout layout = shared_layout(tile);
-  return layout.rows <= kLargestBox && layout.slab_bytes <= kLargestBox &&
-         layout.slab_bytes % kTmaAlignment == 0 &&
-         known_divisor(copy.src.origin.back()) * tile->type.bits() / 8 % kTmaAlignment == 0;
-}
-
 }  // namespace
 
-std::string tma_obstacle(const Copy& copy) {
-  if (!tile_suits_tma(copy)) return {};
-  const ArraySignature& array = copy.src.buffer->signature;
-  if (array.layout != ScaleLayout::row_major) return fmt::format("its layout is {}", name(array.layout));
-  if (array.unit_axis != array.rank - 1) return "its last axis is not contiguous";
-  if (array.alignment < kTmaAlignment || !array.whole_bytes) return "its rows are not aligned to 16 bytes";
-  if (!array.ascending) return "one of its strides is not positive";
-  return array.huge ? "one of its axes is too long" : "";
-}
-
-bool fits_tma(const Copy& copy) { return tile_suits_tma(copy) && tma_obstacle(copy).empty(); }
-
-TensorMapSpec tensor_map_of(const Kernel& kernel, const Copy& copy) {
-  const auto array =
-      std::find(kernel.arrays.begin(), kernel.arrays.end(), copy.src.buffer) - kernel.arrays.begin();
-  const SharedLayout layout = shared_layout(copy.dst.buffer);
-  return {static_cast<int>(array), layout.rows / (copy.multicast ? kernel.splits : 1), layout.slab_bytes,
-          layout.swizzled};
-}
-
-void emit_tma(Emitter& emitter, const Copy& copy) {
-  Source& out = emitter.out;
-  const Buffer& tile = copy.dst.buffer;
-  const SharedLayout& layout = emitter.shared_layout(tile);
-  const Expr slot = emitter.slot_of(tile);
-  const auto channel =
-      static_cast<std::size_t>(channel_of(emitter.kernel, tile) - emitter.kernel.channels.data());
-  const auto& maps = emitter.tensor_maps;
-  const auto map = std::find(maps.begin(), maps.end(), tensor_map_of(emitter.kernel, copy)) - maps.begin();
-  // Four elements of any type are whole bytes, and the origin is a multiple of 16 bytes.
-  const int bits = tile->type.bits();
-  const Expr first_byte =
-      bits >= 8 ? copy.src.origin.back() * (bits / 8) : copy.src.origin.back() / 4 * (bits / 2);
-  const int receivers = copy.multicast ? emitter.kernel.splits : 1;
-  const Expr first_row = copy.multicast ? emitter.kernel.split_index * (layout.rows / receivers) : 0;
-  const std::vector<Expr> origin = indices_at(copy.src, {first_row, 0});
-  out.unroll("slab", layout.row_bytes / layout.slab_bytes, 1, [&](const Expr& slab) {
-    std::string coordinates = out.text(first_byte + slab * layout.slab_bytes);
-    for (auto axis = origin.size() - 1; axis-- > 0;) coordinates += ", " + out.text(origin[axis]);
-    const Expr to =
-        slot * layout.stage_bytes + (slab * layout.rows + first_row) * layout.slab_bytes + layout.offset;
-    out.line("mt::tma_load<{}>(shared_start + {}, {}, {}, {});", receivers, out.text(to),
-             emitter.tensor_map_names[map], full_barrier(emitter, channel, slot), coordinates);
-  });
-  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {} rows by {} bytes{}", copy.src.buffer->name,
-                               tile->name, layout.rows / receivers, layout.slab_bytes,
-                               copy.multicast ? ", multicast" : ""));
+std::string full_barrier(Emitter& emitter, const Buffer& tile) {
+  const auto channel = channel_of(emitter.kernel, tile) - emitter.kernel.channels.data();
+  return full_barrier(emitter, channel, emitter.slot_of(tile));
 }
 
 void emit_advance(Emitter& emitter, int ring) {

@@ -21,10 +21,11 @@ Emitter::Emitter(const Kernel& lowered)
       if (const auto* mma = stmt.as<Mma>())
         mma_operands.insert(mma_operands.end(), {mma->a.buffer, mma->b.buffer});
       const auto* copy = stmt.as<Copy>();
-      if (copy == nullptr || of.role != Role::load || contains(tensor_maps, tensor_map_of(kernel, *copy)))
-        return;
+      if (copy == nullptr || copy->dst.buffer->space == Space::fragment) return;
+      has_bulk_stores |= of.role == Role::compute;
+      if (contains(tensor_maps, tensor_map_of(kernel, *copy))) return;
       tensor_maps.push_back(tensor_map_of(kernel, *copy));
-      tensor_map_names.push_back(out.fresh_name(out.name(copy->src.buffer) + "_map"));
+      tensor_map_names.push_back(out.fresh_name(out.name(kernel.arrays[tensor_maps.back().array]) + "_map"));
     });
   }
 }

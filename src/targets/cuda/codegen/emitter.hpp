@@ -23,6 +23,7 @@ struct Emitter {
   std::vector<ir::Buffer> written;
   /// Those that one of its matrix instructions reads.
   std::vector<ir::Buffer> mma_operands;
+  bool has_bulk_stores = false;
   /// The slot and the phase of each ring.
   std::vector<ir::Expr> slots;
   std::vector<ir::Expr> phases;
@@ -73,6 +74,8 @@ bool fits_tma(const ir::Copy& copy);
 std::string tma_obstacle(const ir::Copy& copy);
 TensorMapSpec tensor_map_of(const ir::Kernel& kernel, const ir::Copy& copy);
 void emit_tma(Emitter& emitter, const ir::Copy& copy);
+/// The barrier that a copy into the current slot of a channel's tile completes on.
+std::string full_barrier(Emitter& emitter, const ir::Buffer& tile);
 void emit_barrier_setup(Emitter& emitter);
 /// Moves a ring on to its next slot.
 void emit_advance(Emitter& emitter, int ring);

@@ -39,8 +39,8 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
   for (const Stmt& stmt : block) {
     emitter.where = stmt.where;
     std::visit(Overloaded{[&](const Copy& copy) {
-                            emitter.role == Role::load ? emit_tma(emitter, copy)
-                                                       : emit_widening(emitter, copy);
+                            copy.dst.buffer->space == Space::fragment ? emit_widening(emitter, copy)
+                                                                      : emit_tma(emitter, copy);
                           },
                           [&](const Map& map) { emit_map(emitter, map); },
                           [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
@@ -58,8 +58,12 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                             emit_block(emitter, branch.body);
                             out.close();
                           },
-                          [&](const Barrier&) {
-                            if (!emitter.mma_operands.empty()) out.line("mt::fence_async();");
+                          [&](const Barrier& barrier) {
+                            if (barrier.pending_stores)
+                              out.line("if (thread == 0) mt::wait_for_stores<{}>();",
+                                       *barrier.pending_stores);
+                            if (!emitter.mma_operands.empty() || emitter.has_bulk_stores)
+                              out.line("mt::fence_async();");
                             out.line("mt::synchronize<{}>();", emitter.num_threads);
                           },
                           [](const RoleBody&) { throw std::logic_error("roles do not nest"); }},
@@ -106,6 +110,8 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   }
   emit_block(emitter, {first_access, body.end()});
   if (role == Role::load) emit_last_lap(emitter);
+  if (role == Role::compute && emitter.has_bulk_stores)
+    out.line("if (thread == 0) mt::wait_for_stores<0>();");
   if (role == Role::stage && emitter.copies_async) out.line("mt::wait_for_copies();");
 }
 
@@ -194,7 +200,7 @@ void emit_prologue(Emitter& emitter) {
   }
   out.line("mt::let_next_kernel_start();");
   for (const std::string& map : emitter.tensor_map_names) {
-    out.line("if (threadIdx.x == {}) mt::prefetch({});", kernel.threads, map);
+    out.line("if (threadIdx.x == {}) mt::prefetch({});", emitter.report.threads - kWarpSize, map);
   }
   emit_barrier_setup(emitter);
 }

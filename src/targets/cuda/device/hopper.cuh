@@ -107,6 +107,24 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordin
   }
 }
 
+#define MT_TMA_STORE(rank, coordinates)                                                   \
+  MT_PTX("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%1, {" coordinates \
+         "}], [%0];" ::"r"(from),                                                         \
+         "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))
+template <class... Index>
+DEVICE void tma_store(u32 from, const TensorMap& map, Index... coordinates) {
+  const int at[4] = {int(coordinates)...};
+  if constexpr (sizeof...(Index) == 2) MT_TMA_STORE("2d", "%2, %3");
+  if constexpr (sizeof...(Index) == 3) MT_TMA_STORE("3d", "%2, %3, %4");
+  if constexpr (sizeof...(Index) == 4) MT_TMA_STORE("4d", "%2, %3, %4, %5");
+}
+DEVICE void commit_stores() { MT_PTX("cp.async.bulk.commit_group;" ::); }
+// Until all but the latest stores have read their tiles.
+template <int Pending>
+DEVICE void wait_for_stores() {
+  MT_PTX("cp.async.bulk.wait_group.read %0;" ::"n"(Pending));
+}
+
 DEVICE void cluster_arrive() { MT_PTX("barrier.cluster.arrive.relaxed;" ::); }
 DEVICE void cluster_wait() { MT_PTX("barrier.cluster.wait;" ::); }
 // Writes to another block of the cluster, and counts the bytes on a barrier there.
