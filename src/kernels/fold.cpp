@@ -13,8 +13,6 @@ constexpr DType kFolded = DType::e4m3;
 constexpr int kRows = 8;
 constexpr int kColumns = 2048;
 constexpr int kNanScale = 255;
-/// TMA wants rows of whole 16 bytes.
-constexpr int kPadding = 16;
 
 int least_exponent(const DTypeInfo& real) { return 1 - real.bias - real.mantissa_bits; }
 
@@ -43,12 +41,13 @@ Expr scale_of(const Format& format, const Expr& byte) {
   return T::reinterpret(format.scale, T::cast(DType::uint8, byte));
 }
 
-void fold_program(std::span<const Buffer> arguments) {
+void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
   const Buffer& q = arguments[0];
   const Buffer& factor = arguments[1];
   const Buffer& codes = arguments[2];
   const Buffer& factors = arguments[3];
   const Buffer& marks = arguments[4];
+  const Buffer& any_mark = arguments[5];
   const Format& format = q.dtype().format();
   const int blocks = kColumns / format.block;
 
@@ -96,11 +95,11 @@ void fold_program(std::span<const Buffer> arguments) {
   for (const auto& [i] : T::Parallel({kRows})) {
     const Expr row = first_row + i;
     const Expr too_wide = folds_exactly(format) ? top(i) - bottom(i) >= fold_exponents(format) : Expr(0);
-    const Expr is_uneven = sum(i) < (top(i) - most_mean_drop(format)) * count(i);
-    T::atomic_max(marks(batch, row / TileFilter::kRows),
-                  T::if_then_else(top(i) == kNanScale || too_wide, static_cast<int>(Mark::unfit),
-                                  T::if_then_else(is_uneven, static_cast<int>(Mark::uneven),
-                                                  static_cast<int>(Mark::none))));
+    const Expr is_uneven = marks_uneven ? sum(i) < (top(i) - most_mean_drop(format)) * count(i) : Expr(0);
+    const Expr mark = top(i) == kNanScale || too_wide || is_uneven;
+    // Writes past an edge are dropped, so unmarked rows cost no atomic.
+    T::atomic_max(marks(batch, T::if_then_else(mark, row / TileFilter::kRows, -1)), 1);
+    T::atomic_max(any_mark(T::if_then_else(mark, 0, -1)), 1);
     const Expr power = scale_of(format, top(i)) * std::ldexp(1.0F, -fold_shift(format));
     factors(batch, row) = factor ? power * factor(batch, row) : power;
   }
@@ -111,6 +110,23 @@ void fold_program(std::span<const Buffer> arguments) {
       const Expr exponent = T::max(drop + (fold_shift(format) + info(DType::float32).bias), 0);
       const Expr power = T::reinterpret(DType::float32, exponent << info(DType::float32).mantissa_bits);
       codes(batch, first_row + i, start + j) = q.data()(batch, first_row + i, start + j) * power;
+    }
+  }
+}
+
+/// Usually there is nothing to do, which a few blocks find out sooner than one for each tile.
+void dequantize_program(std::span<const Buffer> arguments) {
+  constexpr int kBlocksPerCore = 4;
+  const Buffer& q = arguments[0];
+  const Buffer& out = arguments[1];
+  const Expr down = T::ceildiv(out.shape(1), kRows);
+  const Expr blocks = T::num_cores() * kBlocksPerCore;
+  const T::Kernel block({blocks});
+  const T::If is_needed(arguments[2](0) != 0);
+  for (const Expr& strip : T::Serial(block[0], out.shape(0) * down, blocks)) {
+    for (const Expr& start : T::Serial(0, out.shape(2), kColumns)) {
+      const std::vector<Expr> origin = {strip / down, strip % down * kRows, start};
+      T::dequantize(q.slice(origin, {kRows, kColumns}), out.at(origin));
     }
   }
 }
@@ -127,14 +143,26 @@ bool folds_exactly(const Format& format) {
 }
 
 Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,
-            const Tensor& marks) {
+            Precision precision, const Tensor& marks, const Tensor& any_mark) {
   const Shape& shape = q.shape();
-  Folded folded{queue.scratch({shape[0], shape[1], round_up(shape[2], kPadding)}, kFolded),
+  Folded folded{queue.scratch({shape[0], shape[1], round_up(shape[2], Folded::kPadding)}, kFolded),
                 queue.scratch({shape[0], shape[1]}, DType::float32)};
-  queue.launch(
-      {"fold", "", fold_program},
-      {{"q", q}, {"factor", factor}, {"codes", folded.codes}, {"factors", folded.factors}, {"marks", marks}});
+  const auto body = [=](std::span<const Buffer> arguments) {
+    fold_program(arguments, precision != Precision::fast);
+  };
+  queue.launch({"fold", "precision=" + std::string(name(precision)), body}, {{"q", q},
+                                                                             {"factor", factor},
+                                                                             {"codes", folded.codes},
+                                                                             {"factors", folded.factors},
+                                                                             {"marks", marks},
+                                                                             {"any_mark", any_mark}});
   return folded;
+}
+
+void dequantize_if_marked(const Queue& queue, const ScaledTensor& q, const Tensor& out,
+                          const Tensor& any_mark) {
+  queue.launch({"dequantize_if_marked", "", dequantize_program},
+               {{"q", q}, {"out", out}, {"any_mark", any_mark}});
 }
 
 }  // namespace microtile::kernels

@@ -17,14 +17,13 @@ using Axis = GemmTiles::Axis;
 
 /// Tiles are walked in bands of about this many rows, so that the operands of one wave stay in cache.
 constexpr int kBandRows = 2048;
-constexpr int kUnevenSumK = 32;
 
 struct Constants {
   GemmTiles tiles;
   Activation activation;
   bool accumulate;
   Precision precision;
-  bool takes_unfit;
+  bool takes_marked;
 };
 
 /// Where a tile of the output starts.
@@ -87,21 +86,19 @@ struct GemmProgram : Constants {
             T::let("first_column", in_band / band_size * tiles.block_columns())};
   }
 
-  Expr worst_mark(const Place& at) const {
-    Expr worst = 0;
+  Expr is_marked(const Place& at) const {
+    Expr marks = 0;
     for (int row = 0; row < tiles.block_rows(); row += TileFilter::kRows) {
-      worst = T::max(worst, a_marks(at.batch, (at.row + row) / TileFilter::kRows));
+      marks = marks | a_marks(at.batch, (at.row + row) / TileFilter::kRows);
     }
     for (int column = 0; column < tiles.block_columns(); column += TileFilter::kRows) {
-      worst = T::max(worst, b_marks(at.b_batch, (at.column + column) / TileFilter::kRows));
+      marks = marks | b_marks(at.b_batch, (at.column + column) / TileFilter::kRows);
     }
-    return T::let("mark", worst);
+    return marks != 0;
   }
 
   void compute(Place at, const Expr& split) const {
-    const Expr mark = a_marks ? worst_mark(at) : Expr(static_cast<int>(Mark::none));
-    const Expr is_unfit = mark == static_cast<int>(Mark::unfit);
-    const T::If is_wanted(takes_unfit ? is_unfit : !is_unfit);
+    const T::If is_wanted(!a_marks ? Expr(1) : takes_marked ? is_marked(at) : !is_marked(at));
     const auto split_along = [&](Axis axis) { return tiles.split_axis == axis ? split : Expr(0); };
     at.row = at.row + split_along(Axis::m) * tiles.m;
     at.column = at.column + split_along(Axis::n) * tiles.n;
@@ -109,17 +106,11 @@ struct GemmProgram : Constants {
     const Buffer a_tile = T::alloc_shared({tiles.m, tiles.k}, a.dtype(), "a_tile");
     const Buffer b_tile = T::alloc_shared({tiles.n, tiles.k}, b.dtype(), "b_tile");
     const Buffer acc = T::alloc_fragment({tiles.m, tiles.n}, DType::float32, "acc");
-    const auto multiply = [&](const Expr& condition, int depth) {
-      const auto part = [&](const Expr& k) {
-        T::gemm(a_tile.slice({0, k}, {tiles.m, depth}), b_tile.slice({0, k}, {tiles.n, depth}), acc,
-                {.transpose_B = true, .precision = precision});
-      };
-      const T::If scope(condition);
-      if (depth == tiles.k) return part(0);
-      for (const Expr& k : T::Serial(0, tiles.k, depth)) part(k);
+    const int sum_k = tiles.sum_k > 0 ? tiles.sum_k : tiles.k;
+    const auto multiply = [&](const Expr& k) {
+      T::gemm(a_tile.slice({0, k}, {tiles.m, sum_k}), b_tile.slice({0, k}, {tiles.n, sum_k}), acc,
+              {.transpose_B = true, .precision = precision});
     };
-    const Expr is_uneven =
-        takes_unfit || precision == Precision::fast ? Expr(0) : mark == static_cast<int>(Mark::uneven);
     const Expr steps = T::ceildiv(T::min(a.shape(2), b.shape(2)), tiles.k);
     const Expr first = T::let("first_step", steps * split_along(Axis::k) / tiles.splits_along(Axis::k));
     const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / tiles.splits_along(Axis::k));
@@ -130,8 +121,12 @@ struct GemmProgram : Constants {
     for (const Expr& step : T::Pipelined(first, last, {.num_stages = tiles.stages})) {
       T::copy(a.at({at.batch, at.row, step * tiles.k}), a_tile);
       T::copy(b.at({at.b_batch, at.column, step * tiles.k}), b_tile);
-      multiply(!is_uneven, tiles.sum_k > 0 ? tiles.sum_k : tiles.k);
-      multiply(is_uneven, kUnevenSumK);
+      if (sum_k == tiles.k) {
+        multiply(0);
+      } else {
+        // Unrolled, the partial sums of several products would be held at once.
+        for (const Expr& k : T::Serial(0, tiles.k, sum_k)) multiply(k);
+      }
     }
     if (const T::If has_total{tiles.splits_along(Axis::k) > 1 ? T::sum_splits(acc) : Expr(1)})
       finish(acc, at, vectors);
@@ -182,7 +177,7 @@ struct GemmProgram : Constants {
 void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles& tiles,
                  const std::optional<TileFilter>& filter) {
   const Constants constants{tiles, problem.activation, problem.accumulate, problem.precision,
-                            filter && filter->takes_unfit};
+                            filter && filter->takes_marked};
   std::string text =
       fmt::format("tile={}x{}x{} precision={}", tiles.m, tiles.n, tiles.k, name(problem.precision));
   if (tiles.splits > 1)
@@ -194,7 +189,7 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
   if (tiles.persistent) text += " persistent";
   if (problem.activation != Activation::none) text += fmt::format(" activation={}", name(problem.activation));
   if (problem.accumulate) text += " accumulate";
-  if (filter) text += filter->takes_unfit ? " tiles=unfit" : " tiles=fit";
+  if (filter) text += filter->takes_marked ? " tiles=marked" : " tiles=unmarked";
 
   const auto body = [constants](std::span<const Buffer> x) {
     GemmProgram{constants, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]}.trace();

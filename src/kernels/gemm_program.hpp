@@ -32,22 +32,14 @@ struct GemmTiles {
   int block_columns() const { return n * splits_along(Axis::n); }
 };
 
-/// What a pre-pass found in a group of rows. A tile goes by the worst of its rows and columns.
-enum class Mark : std::uint8_t {
-  none,
-  /// A few blocks outweigh the rest, whose products FP8 units would truncate: each block is summed alone.
-  uneven,
-  unfit,
-};
-
-/// Restricts a launch to the tiles that are marked unfit, or to all the others.
+/// Restricts a launch to the blocks that hold a marked row of either operand, or to all the others.
 struct TileFilter {
-  /// One int32 mark stands for this many rows.
+  /// One int32 flag stands for this many rows.
   static constexpr int kRows = 128;
   /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)].
   Tensor a_marks;
   Tensor b_marks;
-  bool takes_unfit;
+  bool takes_marked;
 };
 
 /// Launches the one tile program that serves every product on every target.

@@ -1,5 +1,5 @@
-// Hopper's plans. Every product runs on the one GEMM program; a plan chooses its tiles, and which operands
-// are converted beforehand and not in the kernel.
+// Hopper's plans. Every product runs on the one GEMM program; a plan says which operands are converted
+// beforehand and not in the kernel.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,13 +11,32 @@
 namespace microtile::kernels {
 namespace {
 
-/// A pre-pass over both operands pays from this many rows of each.
+// From how many rows each pre-pass over the weights pays.
 constexpr int kFoldingRows = 512;
-/// With less, the rows' factors and padding would outweigh a 16-bit copy of the operands.
-constexpr int kFoldingDepth = 32;
-constexpr std::int64_t kSmallScratch = 1 << 20;
+constexpr int kWideningRows = 256;
+/// What a plan may take beyond one 16-bit copy of both operands.
+constexpr std::int64_t kSpareBytes = 3 << 20;
+/// TMA wants rows of whole 16 bytes.
+constexpr int kWidePadding = 8;
 
-/// Why the product cannot run on the FP8 tensor cores, for operands of which a user might expect it.
+// These count the whole operation, so that a view takes the plan of its contiguous copy.
+std::int64_t a_rows(const GemmProblem& problem) { return problem.total_matrices * problem.total_rows; }
+std::int64_t b_rows(const GemmProblem& problem) { return problem.total_matrices * shape_of(problem.b)[1]; }
+std::int64_t depth(const GemmProblem& problem) { return shape_of(problem.b)[2]; }
+
+bool is_affordable(const GemmProblem& problem, std::int64_t bytes) {
+  return bytes <= 2 * (a_rows(problem) + b_rows(problem)) * depth(problem) + kSpareBytes;
+}
+
+/// Room for an operand in bfloat16, which holds every scaled value exactly.
+Tensor wide_scratch(const Queue& queue, const GemmProblem& problem, const Operand& operand) {
+  Shape shape = shape_of(operand);
+  const std::int64_t padded = round_up(shape[2], kWidePadding);
+  if (is_affordable(problem, 2 * shape[0] * shape[1] * padded)) shape[2] = padded;
+  return queue.scratch(shape, DType::bfloat16);
+}
+
+/// Why a product of two scaled operands cannot run on the FP8 tensor cores; empty if it can.
 std::string fold_obstacle(const GemmProblem& problem) {
   for (const Operand* operand : {&problem.a, &problem.b}) {
     const Format& format = type_of(*operand).format();
@@ -27,24 +46,30 @@ std::string fold_obstacle(const GemmProblem& problem) {
     }
   }
   if (problem.precision == Precision::highest) return R"(precision is "highest")";
-  const Shape& b = shape_of(problem.b);
-  if (std::min(problem.total_rows, b[1]) < kFoldingRows || b[2] < kFoldingDepth) {
-    return fmt::format("folding into E4M3 pays only from M = N = {} and K = {}", kFoldingRows, kFoldingDepth);
+  if (std::min(problem.total_rows, shape_of(problem.b)[1]) < kFoldingRows || depth(problem) == 0) {
+    return fmt::format("folding into E4M3 pays only from M = N = {}", kFoldingRows);
+  }
+  const std::int64_t padded = round_up(depth(problem), Folded::kPadding);
+  const std::int64_t folded = (a_rows(problem) + b_rows(problem)) * (padded + 5);
+  if (!is_affordable(problem, folded + 2 * std::min(a_rows(problem), b_rows(problem)) * padded)) {
+    return "folding into E4M3 would take more memory than a 16-bit copy of the operands";
   }
   return {};
 }
 
 void gemm_folded(const Queue& queue, const GemmProblem& problem) {
-  const Shape& a = shape_of(problem.a);
-  const Shape& b = shape_of(problem.b);
-  const Shape a_flags = {a[0], ceildiv(a[1], TileFilter::kRows)};
-  const Shape b_flags = {b[0], ceildiv(b[1], TileFilter::kRows)};
-  const Tensor flags = queue.scratch({a_flags[0] * a_flags[1] + b_flags[0] * b_flags[1]}, DType::int32);
+  const auto& a = std::get<ScaledTensor>(problem.a);
+  const auto& b = std::get<ScaledTensor>(problem.b);
+  const Shape a_groups = {a.shape()[0], ceildiv(a.shape()[1], TileFilter::kRows)};
+  const Shape b_groups = {b.shape()[0], ceildiv(b.shape()[1], TileFilter::kRows)};
+  const std::int64_t b_start = 1 + a_groups[0] * a_groups[1];
+  const Tensor flags = queue.scratch({b_start + b_groups[0] * b_groups[1]}, DType::int32);
   queue.fill(flags, 0);
-  TileFilter filter{flags.view(a_flags), flags.view(b_flags, {}, a_flags[0] * a_flags[1]), false};
+  const Tensor any_mark = flags.view({1});
+  TileFilter filter{flags.view(a_groups, {}, 1), flags.view(b_groups, {}, b_start), false};
 
-  const Folded b_folded = fold(queue, std::get<ScaledTensor>(problem.b), problem.b_factor, filter.b_marks);
-  const Folded a_folded = fold(queue, std::get<ScaledTensor>(problem.a), problem.a_factor, filter.a_marks);
+  const Folded b_folded = fold(queue, b, problem.b_factor, problem.precision, filter.b_marks, any_mark);
+  const Folded a_folded = fold(queue, a, problem.a_factor, problem.precision, filter.a_marks, any_mark);
   GemmProblem narrow = problem;
   narrow.a = a_folded.codes;
   narrow.b = b_folded.codes;
@@ -53,41 +78,63 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   // The filter would put a sum over splits under a condition.
   GemmTiles tiles = choose_hopper_tiles(narrow, queue.num_cores(), false);
   // Products with more significant bits lose them sooner.
-  if (std::max(type_of(problem.a).bits(), type_of(problem.b).bits()) > 4) tiles.sum_k = 64;
+  if (std::max(type_of(a).bits(), type_of(b).bits()) > 4) tiles.sum_k = 64;
   launch_gemm(queue, narrow, tiles, filter);
 
   queue.note(
-      "tiles that hold a row whose scales span too many exponents for E4M3, or a NaN, run in bfloat16");
-  // Both launches must cut the output alike.
-  filter.takes_unfit = true;
-  tiles.k = 64;
-  tiles.sum_k = tiles.store_n = 0;
-  launch_gemm(queue, problem, tiles, filter);
-}
-
-/// Decodes `a` to bfloat16, which is exact.
-Tensor widened(const Queue& queue, const ScaledTensor& a, const Shape& b_shape) {
-  Shape shape = a.shape();
-  // Rows are padded for TMA, as long as that takes no more than a copy of `b` would.
-  const std::int64_t padding = round_up(shape[2], 8) - shape[2];
-  if (shape[0] * shape[1] * padding <= std::max(b_shape[1] * b_shape[2], kSmallScratch)) shape[2] += padding;
-  Tensor wide = queue.scratch(shape, DType::bfloat16);
-  dequantize(queue, a, wide);
-  return wide;
+      "tiles that hold a row with a NaN, or with scales too far apart for FP8, are left to the bfloat16 "
+      "kernel");
+  GemmProblem exact = problem;
+  const bool widens_a = a_rows(problem) <= b_rows(problem);
+  Operand& smaller = widens_a ? exact.a : exact.b;
+  const Tensor wide = wide_scratch(queue, problem, smaller);
+  dequantize_if_marked(queue, widens_a ? a : b, wide, any_mark);
+  smaller = wide;
+  // Blocks must cover the same parts of the output as before. The packed operand takes the tile's short side.
+  tiles = {.m = tiles.m,
+           .n = tiles.n,
+           .k = 64,
+           .splits = tiles.splits,
+           .split_axis = tiles.split_axis,
+           .persistent = true};
+  if (widens_a && tiles.splits > 1) {
+    std::swap(tiles.m, tiles.n);
+    tiles.split_axis = GemmTiles::Axis::n;
+  }
+  filter.takes_marked = true;
+  launch_gemm(queue, exact, tiles, filter);
 }
 
 }  // namespace
 
 void gemm_sm90(const Queue& queue, const GemmProblem& problem) {
-  GemmProblem planned = problem;
-  if (type_of(problem.a).is_scaled() && type_of(problem.b).is_scaled()) {
+  const Type a = type_of(problem.a);
+  const Type b = type_of(problem.b);
+  if (a.is_scaled() && b.is_scaled()) {
     const std::string obstacle = fold_obstacle(problem);
     if (obstacle.empty()) return gemm_folded(queue, problem);
     queue.note("runs on the 16-bit tensor cores: " + obstacle);
   }
-  // Only one operand can be decoded in registers.
-  if (const auto* a = std::get_if<ScaledTensor>(&problem.a))
-    planned.a = widened(queue, *a, shape_of(problem.b));
+  for (const Type type : {a, b}) {
+    const bool is_split =
+        type == DType::float32 ? problem.precision != Precision::fast : type == DType::float16 && a != b;
+    if (is_split)
+      queue.note(fmt::format("{} is split into bfloat16 terms, each of which is multiplied", type.name()));
+  }
+
+  // Only one operand can be converted in registers. Converting the other in the kernel is repeated for every
+  // tile.
+  GemmProblem planned = problem;
+  const auto widen = [&](Operand& operand) {
+    const Tensor wide = wide_scratch(queue, problem, operand);
+    dequantize(queue, std::get<ScaledTensor>(operand), wide);
+    operand = wide;
+  };
+  if (a.is_scaled()) {
+    widen(planned.a);
+  } else if (b.is_scaled() && a != DType::bfloat16 && problem.total_rows >= kWideningRows) {
+    widen(planned.b);
+  }
   launch_gemm(queue, planned, choose_hopper_tiles(planned, queue.num_cores()));
 }
 

@@ -111,8 +111,10 @@ class Chooser {
       tiles.store_n = kStoreRowBytes * 8 / out_.bits();
       room -= 2 * tiles.m * kStoreRowBytes;
     }
-    // At 512, the scales of a 4-bit format are wide enough for TMA.
-    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 512 : b_.bits() <= 8 ? 256 : 128;
+    // Sixteen scales are wide enough for TMA.
+    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 16 * b_.format().block
+                            : b_.bits() <= 8                            ? 256
+                                                                        : 128;
     tiles.k = is_streaming() ? streaming_k : b_.bits() <= 8 ? 128 : 64;
     const int least_stages = tiles.threads > 0 ? 2 : 3;
     while (tiles.k > 32 && least_stages * stage_bytes(tiles) > room) tiles.k /= 2;

@@ -7,6 +7,15 @@ namespace microtile::cuda {
 
 using namespace ir;
 
+namespace {
+
+/// Addresses, operands and temporaries, beside the fragments of words.
+constexpr int kWorkingRegisters = 88;
+/// With two warpgroups of each kind, every thread has this many.
+constexpr int kEqualRegisters = 128;
+
+}  // namespace
+
 Emitter::Emitter(const Kernel& lowered)
     : kernel(lowered),
       out([this](const Expr& load) { return Access(*this, load->buffer, load->args, 1).read(); }),
@@ -27,7 +36,24 @@ Emitter::Emitter(const Kernel& lowered)
       tensor_maps.push_back(tensor_map_of(kernel, *copy));
       tensor_map_names.push_back(out.fresh_name(out.name(kernel.arrays[tensor_maps.back().array]) + "_map"));
     });
+    if (of.role == Role::compute) continue;
+    // A lone warp on a scheduler cannot hide the latencies of converting a tile.
+    const auto reads = accesses(top).reads;
+    const bool converts = std::any_of(reads.begin(), reads.end(),
+                                      [](const Buffer& buffer) { return buffer->space == Space::shared; });
+    const bool has_room = kernel.threads <= 2 * kWarpgroupSize &&
+                          wanted_registers() <= kEqualRegisters + (getenv("MT_H") ? -100 : 32);
+    helper_threads = (converts && has_room ? 2 : 1) * kWarpgroupSize;
   }
+}
+
+int Emitter::wanted_registers() const {
+  int registers = kWorkingRegisters;
+  for (const Buffer& tile : tiles_of(kernel)) {
+    if (tile->space == Space::fragment && !is_packed(tile))
+      registers += register_layout(tile).num_registers();
+  }
+  return static_cast<int>(round_up(registers, 8));
 }
 
 bool Emitter::has_role(Role of) const {
@@ -35,10 +61,9 @@ bool Emitter::has_role(Role of) const {
                      [&](const Stmt& top) { return top.as<RoleBody>()->role == of; });
 }
 
-// The load and stage roles share one warpgroup, after those that compute.
 int Emitter::threads_of(Role of) const {
   if (!has_role(of)) return 0;
-  if (of == Role::stage) return kWarpgroupSize - threads_of(Role::load);
+  if (of == Role::stage) return helper_threads - threads_of(Role::load);
   return of == Role::load ? kWarpSize : kernel.threads;
 }
 

@@ -24,6 +24,8 @@ struct Emitter {
   /// Those that one of its matrix instructions reads.
   std::vector<ir::Buffer> mma_operands;
   bool has_bulk_stores = false;
+  /// The threads of the load and stage roles: whole warpgroups, after those that compute.
+  int helper_threads = 0;
   /// The slot and the phase of each ring.
   std::vector<ir::Expr> slots;
   std::vector<ir::Expr> phases;
@@ -44,6 +46,8 @@ struct Emitter {
 
   int threads_of(ir::Role of) const;
   bool has_role(ir::Role of) const;
+  /// What a computing thread should have to avoid spills.
+  int wanted_registers() const;
   /// Which copy of a shared tile is in use.
   ir::Expr slot_of(const ir::Buffer& tile) const;
   const ir::SharedLayout& shared_layout(const ir::Buffer& tile) const {

@@ -18,8 +18,6 @@ constexpr std::string_view kDeviceHeaders =
     ;
 
 constexpr int kRegistersPerCore = 65536;
-/// Addresses, operands and temporaries, beside the fragments of words.
-constexpr int kWorkingRegisters = 88;
 constexpr int kLeastRegisters = 40;
 
 void emit_block(Emitter& emitter, std::span<const Stmt> block);
@@ -115,15 +113,6 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   if (role == Role::stage && emitter.copies_async) out.line("mt::wait_for_copies();");
 }
 
-int fragment_registers(const Emitter& emitter) {
-  int registers = 0;
-  for (const Buffer& tile : tiles_of(emitter.kernel)) {
-    if (tile->space == Space::fragment && !is_packed(tile))
-      registers += emitter.register_layout(tile).num_registers();
-  }
-  return registers;
-}
-
 void emit_roles(Emitter& emitter) {
   Source& out = emitter.out;
   const int computing = emitter.kernel.threads;
@@ -131,10 +120,10 @@ void emit_roles(Emitter& emitter) {
 
   // Registers are granted in eights, and equally at launch.
   const int granted = kRegistersPerCore / emitter.report.threads / 8 * 8;
-  const int groups = computing / kWarpgroupSize;
-  const auto wanted = static_cast<int>(round_up(fragment_registers(emitter) + kWorkingRegisters, 8));
-  const int kept = std::max(granted - (wanted - granted) * groups, kLeastRegisters);
-  const bool moves_registers = groups > 1 && wanted > granted;
+  const int helping = emitter.helper_threads;
+  const int wanted = emitter.wanted_registers();
+  const int kept = std::max((granted - (wanted - granted) * computing / helping) / 8 * 8, kLeastRegisters);
+  const bool moves_registers = computing + helping > 2 * kWarpgroupSize && wanted > granted;
   out.open(fmt::format("if (warp >= {})", computing / kWarpSize));
   if (moves_registers) out.line("mt::give_up_registers<{}>();", kept);
   if (emitter.has_role(Role::load)) {
@@ -149,7 +138,8 @@ void emit_roles(Emitter& emitter) {
     out.close();
   }
   out.reopen("else");
-  if (moves_registers) out.line("mt::take_registers<{}>();", (granted + (granted - kept) / groups) / 8 * 8);
+  if (moves_registers)
+    out.line("mt::take_registers<{}>();", (granted + (granted - kept) * helping / computing) / 8 * 8);
   emit_role(emitter, Role::compute, 0);
   out.close();
 }
@@ -208,9 +198,7 @@ void emit_prologue(Emitter& emitter) {
 }  // namespace
 
 std::string emit_kernel(Emitter& emitter, const std::string& entry) {
-  emitter.report.threads = emitter.threads_of(Role::load) + emitter.threads_of(Role::stage) > 0
-                               ? emitter.kernel.threads + kWarpgroupSize
-                               : emitter.kernel.threads;
+  emitter.report.threads = emitter.kernel.threads + emitter.helper_threads;
   emit_signature(emitter, entry);
   emit_prologue(emitter);
   emit_roles(emitter);
