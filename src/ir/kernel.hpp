@@ -28,6 +28,9 @@ struct Copy {
   ScaleRule rule = ScaleRule::floor;
   /// Once lowered: each split fetches a share of the rows, and delivers it to all.
   bool multicast = false;
+  /// Once lowered, for the register operand of an instruction: the values are multiplied by two to this
+  /// power.
+  int exponent = 0;
 };
 
 enum class Update : std::uint8_t { assign, atomic_add, atomic_max };

@@ -13,7 +13,7 @@ namespace {
 
 // From how many rows each pre-pass over the weights pays.
 constexpr int kFoldingRows = 512;
-constexpr int kWideningRows = 256;
+constexpr int kWideningRows = 65;
 /// What a plan may take beyond one 16-bit copy of both operands.
 constexpr std::int64_t kSpareBytes = 3 << 20;
 /// TMA wants rows of whole 16 bytes.

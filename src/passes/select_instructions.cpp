@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -125,7 +126,7 @@ class Lowering {
           const T::ParallelScope box(shape, where_);
           const T::Element total(mma_.acc,
                                  indices_at({mma_.acc, oriented<Expr>(0, column), shape}, box.axes()));
-          const Expr part = load(partial, box.axes());
+          const Expr part = load(partial, box.axes()) * std::ldexp(1.0F, deferred_exponent());
           total = mma_.clear && k == 0 ? part : total + part;
         });
       }
@@ -151,7 +152,7 @@ class Lowering {
   /// Matrix units truncate as they add, so the error grows with every instruction that a sum passes through.
   bool promotes() const {
     return instruction_.promote_every > 0 || mma_.precision == Precision::highest ||
-           terms(plan_.first) * terms(plan_.second) > 1;
+           terms(plan_.first) * terms(plan_.second) > 1 || deferred_exponent() > 0;
   }
 
   /// Repeats an instruction's layout `count` times along its columns, and over all rows of the first operand.
@@ -189,6 +190,16 @@ class Lowering {
   bool reorders() const {
     return plan_.first.buffer->type.is_scaled() && !plan_.converts(plan_.second) && slabs_ == 1 &&
            plan_.second.shape[0] <= kMostReorderedRows && plan_.first.shape[1] % (2 * kReorderSpan) == 0;
+  }
+
+  /// Narrow codes are decoded by placing their bits, far too small, and one multiply by the scale and a large
+  /// power of two. If that product would overflow by little, it is cheaper to leave part of the power to the
+  /// few sums.
+  int deferred_exponent() const {
+    if (!reorders()) return 0;
+    const Format& format = plan_.first.buffer->type.format();
+    if (info(format.element).bits >= 8 || info(format.scale).encoding == Encoding::exponent) return 0;
+    return info(format.scale).max_exponent - info(format.element).bias;
   }
 
   /// Gives each thread consecutive elements of a span. Codes that lie half a word apart share a register.
@@ -235,7 +246,7 @@ class Lowering {
         assign(tile, reorders() ? reordered_layout() : first_layout(operand.shape[1]));
       converted.emplace_back(tile);
       if (terms(operand) == 1) {
-        result_.push_back({Copy{operand, tile}, where_});
+        result_.push_back({Copy{.src = operand, .dst = tile, .exponent = -deferred_exponent()}, where_});
         continue;
       }
       add([&] {

@@ -98,7 +98,7 @@ def test_all_positive_sums_are_promoted(device, rng, types):
 @pairings(("mxfp4", "mxfp4"), ("mxfp4", "mxfp6_e2m3"), ("mxfp6_e3m2", "mxfp6_e3m2"))
 @pytest.mark.parametrize("binades", [2, 4, 6, 8])
 def test_uneven_blocks_keep_the_bound(device, rng, types, binades):
-    """Beside a few large blocks, FP8 units drop the low bits of the others: such rows must leave the FP8 path."""
+    """Beside a few large blocks, FP8 units would drop the low bits of the others."""
     a, b = random_pair(rng, types, k=1024)
     a, b = (operands.shifted(q, rng.integers(binades, size=q.scales.shape)) for q in (a, b))
     assert_close(device.gemm(a, b), oracle.gemm(a, b))

@@ -11,8 +11,8 @@ namespace {
 
 /// Addresses, operands and temporaries, beside the fragments of words.
 constexpr int kWorkingRegisters = 88;
-/// With two warpgroups of each kind, every thread has this many.
-constexpr int kEqualRegisters = 128;
+/// What two computing warpgroups can take while two helping ones keep enough to convert.
+constexpr int kMostBesideTwoGroups = 160;
 
 }  // namespace
 
@@ -41,8 +41,7 @@ Emitter::Emitter(const Kernel& lowered)
     const auto reads = accesses(top).reads;
     const bool converts = std::any_of(reads.begin(), reads.end(),
                                       [](const Buffer& buffer) { return buffer->space == Space::shared; });
-    const bool has_room = kernel.threads <= 2 * kWarpgroupSize &&
-                          wanted_registers() <= kEqualRegisters + (getenv("MT_H") ? -100 : 32);
+    const bool has_room = kernel.threads <= 2 * kWarpgroupSize && wanted_registers() <= kMostBesideTwoGroups;
     helper_threads = (converts && has_room ? 2 : 1) * kWarpgroupSize;
   }
 }

@@ -1,9 +1,9 @@
-// Hopper's warpgroup matrix instruction, and the operands that threads prepare for it.
+// Hopper's warpgroup matrix instruction.
 #include <array>
 
 #include "ir/diagnostic.hpp"
 #include "ir/instruction.hpp"
-#include "targets/cuda/codegen/access.hpp"
+#include "targets/cuda/codegen/emitter.hpp"
 
 namespace microtile::cuda {
 namespace {
@@ -95,46 +95,6 @@ std::span<const MmaInstruction> sm90_instructions() {
       wgmma("wgmma.bf16", DType::bfloat16, 0), wgmma("wgmma.f16", DType::float16, 0),
       wgmma("wgmma.e4m3", DType::e4m3, 128), wgmma("wgmma.e5m2", DType::e5m2, 128)};
   return table;
-}
-
-void emit_widening(Emitter& emitter, const Copy& copy) {
-  Source& out = emitter.out;
-  const Format& format = copy.src.buffer->type.format();
-  const RegisterLayout& layout = emitter.register_layout(copy.dst.buffer);
-  const RegisterLayout rows = layout.select({0});
-  const int depth = copy.src.shape[1];
-  const bool reordered = layout.axes[1].back().kind == Digit::Kind::thread;
-  // In order, the four lanes that share a row read the same codes and each picks its pairs. Reordered, each
-  // reads a quarter of its own.
-  const int count = reordered ? depth / 4 : depth;
-  const Expr first_k = reordered ? emitter.thread % 4 * count : 0;
-  out.open("");
-  out.unroll("round", rows.num_registers(), 1, [&](const Expr& round) {
-    const Expr row_step = out.define("row_step", rows.coordinates(0, round)[0]);
-    const Expr row = out.define("row", rows.coordinates(emitter.thread, 0)[0] + row_step);
-    const auto fetch = [&](const char* name, const Region& part, int per_unit) {
-      const Access access(emitter, part.buffer, indices_at(part, {row, first_k / per_unit}),
-                          std::max(count / per_unit, 1));
-      out.line("{} {};", access.run_type(), name);
-      access.load(name);
-    };
-    fetch("codes", data_region(copy.src), 1);
-    fetch("scales", scales_region(copy.src), format.block);
-    out.unroll("pair", depth / 8, 1, [&](const Expr& pair) {
-      // Pair p goes to the instruction's columns 8 p + 2 lane and the next.
-      const Expr word = layout.register_of({row_step, 0}) / 2 + pair * 2;
-      out.line("{}.words[{}] = mt::multiply_pairs(", out.name(copy.dst.buffer), out.text(word));
-      if (reordered) {
-        out.line("    mt::widen_own(codes, {}), mt::widen_scale(scales, 0));", out.text(pair));
-      } else {
-        out.line("    mt::widen(codes, {}, thread % 4), mt::widen_scale(scales, {}));", out.text(pair),
-                 out.text(pair / (format.block / 8)));
-      }
-    });
-  });
-  out.close();
-  emitter.describe(fmt::format("{}: {} decoded to bfloat16 in registers{}", copy.src.buffer->name,
-                               format.name, reordered ? ", with K reordered" : ""));
 }
 
 void emit_mma(Emitter& emitter, const Mma& mma) {

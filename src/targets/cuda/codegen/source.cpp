@@ -26,6 +26,7 @@ constexpr const char* kReserved =
     "using virtual void volatile wchar_t while xor xor_eq "
     "NULL DEVICE UNROLL ROLLED mt threadIdx blockIdx fabsf expf erff rsqrtf atomicAdd atomicMax "
     "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
+    "largest "
     "reg "
     "layer row column layer_step row_step column_step results partial total codes scales received sender";
 

@@ -201,7 +201,7 @@ struct Run {
   }
 };
 
-// Widening for the tensor cores. Each function gives two bfloat16, exactly.
+// Widening for the tensor cores. Each function gives two bfloat16.
 DEVICE u32 multiply_pairs(u32 a, u32 b) {
   asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
@@ -231,7 +231,7 @@ DEVICE u32 widen_bytes(e8m0, u32 codes) { return widen_exponents(permute(codes, 
 template <int Bits, int MantissaBits, int Bias>
 DEVICE u32 widen_placed(Real<Bits, MantissaBits, Bias>, u32 placed) {
   constexpr u32 fields = (0x8000 | ((1 << (Bits - 1)) - 1) << (7 - MantissaBits)) * 0x10001u;
-  return multiply_pairs(placed & fields, bfloat16_power_of_two(127 - Bias));
+  return placed & fields;
 }
 
 // The two codes at the low end of a word.
@@ -288,5 +288,17 @@ DEVICE u32 widen_scale(const Run<T, N>& run, int index) {
   return both;
 }
 DEVICE u32 widen_scale(const Run<e8m0, 1>& run, int) { return widen_exponents(run.words[0] * 0x00800080); }
+
+// A scale as two factors: its part up to byte Largest, times what takes that byte to 2^127, and the rest.
+template <int Largest>
+DEVICE u32 scale_up_to(e8m0 scale) {
+  return (min(scale.code, u32(Largest)) + (254 - Largest)) * 0x00800080;
+}
+template <int Largest>
+DEVICE void scale_beyond(u32& pair, e8m0 scale) {
+  const u32 rest = scale.code == 255 ? 0x7FFF7FFF : bfloat16_power_of_two(max(int(scale.code) - Largest, 0));
+  // Volatile, so that the branch around it stays a branch.
+  asm volatile("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(rest));
+}
 
 }  // namespace mt
