@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdio>
-#include <cstdlib>
 #include <vector>
 
 namespace microtile::kernels {
@@ -159,15 +157,6 @@ class Chooser {
 }  // namespace
 
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores, bool may_split_k) {
-  if (const char* text = std::getenv("MT_TILES"); text && !(type_of(problem.a).is_scaled())) {  // TUNING
-    int axis = 2;
-    GemmTiles tiles{};
-    std::sscanf(text, "%d,%d,%d,%d,%d,%d,%d,%d", &tiles.m, &tiles.n, &tiles.k, &tiles.splits, &tiles.stages,
-                &tiles.threads, &axis, &tiles.store_n);
-    tiles.split_axis = static_cast<GemmTiles::Axis>(axis);
-    tiles.persistent = tiles.splits == 1 || axis != 2;
-    return tiles;
-  }  // END TUNING
   return Chooser(problem, cores).choose(may_split_k);
 }
 

@@ -23,6 +23,8 @@ constexpr int kLastTermSum = 2;
 /// K is reordered within spans of this length, for second operands with no more rows than this.
 constexpr int kReorderSpan = 64;
 constexpr int kMostReorderedRows = 16;
+/// One batch of bytes, or two of nibbles.
+constexpr int kBitsFetchedAhead = 8;
 
 /// How many bfloat16 numbers add up to a value of this type.
 int count_terms(Type type, Precision precision) {
@@ -258,6 +260,24 @@ class Lowering {
     return converted;
   }
 
+  /// Takes a scaled operand's codes and scales into registers, as they are. A thread needs the stretch of
+  /// each of its rows from its first element to its last.
+  Region fetched(const Region& operand) {
+    if (!operand.buffer->type.is_scaled()) return operand;
+    const Buffer tile =
+        make_tile(operand.buffer->name + "_packed", operand.buffer->type, Space::fragment, operand.shape);
+    RegisterLayout layout = reorders() ? reordered_layout() : first_layout(operand.shape[1]);
+    const int depth = operand.shape[1];
+    for (Digit& digit : layout.axes[0]) digit.stride *= digit.kind == Digit::Kind::reg ? depth : 1;
+    const Digit last = layout.axes[1].back();
+    layout.axes[1] = reorders() ? std::vector{register_digit(depth / last.extent, 1), last}
+                                : std::vector{register_digit(depth, 1)};
+    assign(tile->data, layout.select({0, 1}));
+    assign(tile->scales, *layout.coarsened(1, operand.buffer->type.format().block));
+    result_.push_back({Copy{operand, tile}, where_});
+    return tile;
+  }
+
   /// How much of K is converted at a time. With two batches or more, one converts while the last multiplies.
   int batch_depth(int depth) const {
     if (!plan_.converts(plan_.first)) return depth;
@@ -271,9 +291,16 @@ class Lowering {
   void multiply(const std::vector<Region>& second, int column, int width, int first_k, int depth,
                 const Buffer& acc, bool clear) {
     const int batch = batch_depth(depth);
+    // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
+    const bool has_room = slabs_ * registers(plan_.second.shape[0]) <= kMaxPartialRegisters / 2;
+    const int ahead = has_room ? kBitsFetchedAhead / plan_.first.buffer->type.bits() * batch : 0;
+    std::vector<Region> sources;
     for (int k = first_k; k < first_k + depth; k += batch) {
-      const std::vector<Region> first =
-          convert(slice(plan_.first, 0, plan_.first.shape[0], k, batch), Space::fragment);
+      for (int next = first_k + static_cast<int>(sources.size()) * batch;
+           next <= k + ahead && next < first_k + depth; next += batch) {
+        sources.push_back(fetched(slice(plan_.first, 0, plan_.first.shape[0], next, batch)));
+      }
+      const std::vector<Region> first = convert(sources[(k - first_k) / batch], Space::fragment);
       // Small terms go first, while the sum is too small to truncate them.
       for (int i = static_cast<int>(first.size()) - 1; i >= 0; --i) {
         for (int j = std::min(static_cast<int>(second.size()) - 1, kLastTermSum - i); j >= 0; --j) {

@@ -92,14 +92,14 @@ std::string Access::inside(const Expr& byte) const {
 
 std::string Access::constness() const { return ir::contains(emitter_.written, buffer_) ? "false" : "true"; }
 
-void Access::load(const std::string& run) const {
+void Access::load(const std::string& run, const Expr& first) const {
   Source& out = emitter_.out;
   out.unroll("piece", run_bytes_, piece_bytes_, [&](const Expr& byte) {
     if (is_global()) {
       out.line("mt::load_global<{}, {}, {}>({}, {}, {}, {});", piece_bytes_, width_, constness(), run,
-               out.text(byte), pointer(byte), inside(byte));
+               out.text(first + byte), pointer(byte), inside(byte));
     } else {
-      out.line("mt::load_shared<{}>({}, {}, {});", width_, run, out.text(byte), pointer(byte));
+      out.line("mt::load_shared<{}>({}, {}, {});", width_, run, out.text(first + byte), pointer(byte));
     }
   });
 }

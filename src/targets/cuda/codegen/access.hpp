@@ -15,7 +15,8 @@ class Access {
 
   /// The C++ type that holds the elements.
   std::string run_type() const;
-  void load(const std::string& run) const;
+  /// Fills `run` from its byte `first` on.
+  void load(const std::string& run, const ir::Expr& first = 0) const;
   void store(const std::string& run) const;
   /// An expression for a single element.
   std::string read() const;

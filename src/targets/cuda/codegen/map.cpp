@@ -134,7 +134,7 @@ class MapEmitter {
   /// Whether the map only moves bytes.
   bool is_move() const {
     return fetches_.size() == 1 && fetches_[0].load.get() == map_.value.get() && fetches_[0].count == run_ &&
-           !fetches_[0].shuffle.defined() && writes_memory() && map_.update == Update::assign &&
+           !fetches_[0].shuffle.defined() && map_.update == Update::assign &&
            map_.value->buffer->signature.whole_bytes;
   }
 
@@ -144,6 +144,13 @@ class MapEmitter {
     std::vector<Expr> start = map_.axes;
     start.back() = start.back() * run_;
     return std::min(source(fetches_[0], start).width(), destination(start).width()) >= 4;
+  }
+
+  /// Whether each run lands in consecutive bytes of registers, so that it need not be taken apart.
+  bool moves_into_packed_fragment() const {
+    return is_move() && !writes_memory() && is_packed(map_.dst) &&
+           is_pointwise(map_, map_.dst, map_.indices) && emitter_.register_layout(map_.dst) == map_.layout &&
+           (run_ == 1 || map_.layout->axes.back()[0].stride == 1) && run_ * map_.dst->type.bits() % 32 == 0;
   }
 
   /// How many rounds load before any of them stores, or zero if no store stands in the way of a load.
@@ -249,6 +256,10 @@ class MapEmitter {
       const Access from = source(fetches_[0], at.start);
       from.copy_async(destination(at.start));
       return describe_move("cp.async", from);
+    }
+    if (moves_into_packed_fragment()) {
+      const Expr first = map_.layout->register_of(at.step);
+      return source(fetches_[0], at.start).load(out_.name(map_.dst), first * map_.dst->type.bits() / 8);
     }
     for (const Fetch& fetch : fetches_) {
       const Access from = source(fetch, at.start);

@@ -28,7 +28,7 @@ constexpr const char* kReserved =
     "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
     "largest "
     "reg "
-    "layer row column layer_step row_step column_step results partial total codes scales received sender";
+    "layer row column layer_step row_step column_step results partial total received sender";
 
 std::unordered_set<std::string> reserved_words() {
   std::istringstream words(kReserved);

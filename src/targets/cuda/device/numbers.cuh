@@ -219,12 +219,12 @@ DEVICE u32 widen_bytes(e4m3, u32 codes) {
   const u32 halves = e4m3_pair_to_float16(codes);
   return join_as_bfloat16(decode(float16{halves}), decode(float16{halves >> 16}));
 }
-DEVICE u32 widen_exponents(u32 shifted) {
+DEVICE u32 widen_bytes(e8m0, u32 codes) {
+  u32 pair = permute(codes, 0, 0x4140) << 7;
   // Byte 0 is a subnormal. Byte 255 has become an infinity, which times zero is NaN.
-  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(shifted) : "r"(0x00400040), "r"(0));
-  return shifted;
+  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(pair) : "r"(0x00400040), "r"(0));
+  return pair;
 }
-DEVICE u32 widen_bytes(e8m0, u32 codes) { return widen_exponents(permute(codes, 0, 0x4140) << 7); }
 
 // Codes under 8 bits are placed: the sign in bit 15, the rest at the low end of the exponent. That is their
 // value times 2^(Bias - 127). Other bits of `placed` are ignored.
@@ -287,7 +287,6 @@ DEVICE u32 widen_scale(const Run<T, N>& run, int index) {
   asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(u16(index % 2 ? pair >> 16 : pair)));
   return both;
 }
-DEVICE u32 widen_scale(const Run<e8m0, 1>& run, int) { return widen_exponents(run.words[0] * 0x00800080); }
 
 // A scale as two factors: its part up to byte Largest, times what takes that byte to 2^127, and the rest.
 template <int Largest>
