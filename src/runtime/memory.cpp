@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
@@ -14,8 +15,14 @@ namespace microtile {
 namespace {
 
 std::shared_ptr<void> allocate_on_heap(std::size_t bytes) {
-  static constexpr std::align_val_t kCacheLine{64};
-  return {::operator new(bytes, kCacheLine), [](void* memory) { ::operator delete(memory, kCacheLine); }};
+  constexpr std::size_t kCacheLine = 64;
+  constexpr std::size_t kHugePage = 2 << 20;
+  // Faulting in fresh memory a small page at a time takes longer than the kernel that fills it.
+  const bool is_large = bytes >= 2 * kHugePage;
+  const std::align_val_t alignment{is_large ? kHugePage : kCacheLine};
+  void* memory = ::operator new(bytes, alignment);
+  if (is_large) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {memory, [alignment](void* dropped) { ::operator delete(dropped, alignment); }};
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const Context& context,

@@ -1,7 +1,9 @@
 """Arrays cross without copies, with any strides and alignment, and come back in the caller's framework."""
 
 import gc
+import re
 import tracemalloc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -184,3 +186,13 @@ def test_any_dlpack_producer_is_an_input(rng):
             return x.__dlpack_device__()
 
     assert_equal(np.from_dlpack(mt.gemm(Producer(), Producer())), oracle.gemm(x, x))
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
+def test_a_large_result_asks_for_huge_pages():
+    result = mt.dequantize(operands.blank("mxfp4", (1024, 1024)))
+    mappings = re.findall(
+        r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S
+    )
+    (flags,) = (flags for low, high, flags in mappings if int(low, 16) <= result.ctypes.data < int(high, 16))
+    assert "hg" in flags.split()
