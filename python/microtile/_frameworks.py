@@ -107,7 +107,14 @@ class Torch(Framework):
                 f"{argument} is a {array.layout} tensor of {array.dtype} on {array.device}: expected a "
                 "strided tensor on the CPU or a CUDA device"
             ) from error
-        return _core.borrow(array, capsule, argument)
+        tensor = _core.borrow(array, capsule, argument)
+        # DLPack does not notice a storage that was freed, or that a wrapper or a fake tensor never had.
+        if tensor.address == array.storage_offset() * array.itemsize and array.numel():
+            raise ValueError(
+                f"{argument} is a {type(array).__name__} with no memory behind it: pass the tensor that "
+                "holds its values"
+            )
+        return tensor
 
     def keep(self, array: Array, argument: str) -> _core.Tensor:
         # An alias holds the storage even if the original is given another, as Module.to() does.

@@ -140,3 +140,13 @@ def test_parts_on_mixed_devices_are_refused(cuda, rng):
 def test_the_cpu_target_refuses_gpu_arrays(cuda):
     with pytest.raises(ValueError, match=r"cpu.*cuda:0"):
         mt.quantize(cuda.put(ones(4, 64)), "mxfp4", target="cpu")
+
+
+@pytest.mark.parametrize("first_row", [0, 2])
+def test_a_tensor_without_memory_is_refused(first_row):
+    """Sharded training frees a parameter's storage, and wrappers such as DTensor never have any."""
+    torch = pytest.importorskip("torch")
+    freed = torch.ones(4, 64)[first_row:]
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="a is a Tensor with no memory"):
+        gemm(a=freed)
