@@ -46,6 +46,22 @@ std::optional<Value> parse_optional(Value (*parse)(std::string_view), nb::handle
   return parse(text(value, argument));
 }
 
+/// A framework's dtype may be one that the library has no name for. `choices` are those that the call takes.
+template <class Value>
+Value parse_result_type(Value (*parse)(std::string_view), std::string_view type, std::string_view argument,
+                        std::string_view choices) {
+  try {
+    return parse(type);
+  } catch (const ValueError&) {
+    throw TypeError(fmt::format("{} must be {}, got {}", argument, choices, type));
+  }
+}
+
+std::optional<Type> to_out_dtype(std::optional<std::string_view> type) {
+  if (!type) return std::nullopt;
+  return parse_result_type(parse_type, *type, "out_dtype", "float32, float16, bfloat16 or an MX format");
+}
+
 Operand to_operand(nb::handle value) {
   if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
   return nb::cast<const ScaledTensor&>(value);
@@ -73,18 +89,20 @@ Quantize bind_quantize(const Tensor& x, nb::handle format, nb::handle rule,
 }
 
 Dequantize bind_dequantize(const ScaledTensor& q, std::string_view dtype, nb::handle target) {
-  return {q, parse_dtype(dtype), {.target = parse_optional(parse_target, target, "target")}};
+  return {q,
+          parse_result_type(parse_dtype, dtype, "dtype", "float32, float16 or bfloat16"),
+          {.target = parse_optional(parse_target, target, "target")}};
 }
 
 Gemm bind_gemm(nb::handle a, nb::handle b, std::optional<Tensor> bias, nb::handle activation,
-               nb::handle out_dtype, nb::handle out, bool accumulate, nb::handle precision,
-               nb::handle target) {
+               std::optional<std::string_view> out_dtype, nb::handle out, bool accumulate,
+               nb::handle precision, nb::handle target) {
   return {
       to_operand(a),
       to_operand(b),
       {.bias = std::move(bias),
        .activation = parse_optional(parse_activation, activation, "activation").value_or(Activation::none),
-       .out_dtype = parse_optional(parse_type, out_dtype, "out_dtype"),
+       .out_dtype = to_out_dtype(out_dtype),
        .out = to_destination(out),
        .accumulate = accumulate,
        .precision = parse_precision(text(precision, "precision")),

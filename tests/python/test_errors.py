@@ -89,6 +89,11 @@ BAD_TYPES = {
     "format_type": (lambda: scaled(4, 64, format=4), "format.*int"),
     "dequantize_dense": (lambda: mt.dequantize(ones(4, 64)), "q .*ScaledTensor.*ndarray"),
     "dequantize_to_integer": (lambda: mt.dequantize(wrap(), "int8"), "dtype.*int8"),
+    "dequantize_to_float64": (
+        lambda: mt.dequantize(wrap(), np.float64),
+        "dtype must be float32.*got float64",
+    ),
+    "out_dtype_float64": (lambda: gemm(out_dtype=float), "out_dtype must be float32.*MX format, got float64"),
     "data_type": (lambda: wrap(data=ones(4, 32)), "data.*uint8.*float32"),
     "factor_type": (
         lambda: scaled(4, 64, format="nvfp4", global_scale=ones(1, dtype=np.float16)),
