@@ -87,6 +87,13 @@ def test_a_slower_path_gives_its_reason():
     assert any("align" in note for note in notes(1001) - notes(1024))
 
 
+def test_the_cpu_says_when_it_gathers_weights():
+    x, w = operands.blank(F32, (1, 256)), operands.blank(F32, (256, 256))
+    assert mt.explain(mt.gemm, x, w).kernels[0].notes == []
+    (note,) = mt.explain(mt.gemm, x, w.T).kernels[0].notes
+    assert note.startswith("b has no unit stride")
+
+
 @both_targets
 @pytest.mark.parametrize("types", [(BF16, "mxfp4"), ("mxfp4", "mxfp4")], ids="-".join)
 def test_a_sweep_of_m_needs_a_handful_of_kernels(types, target):

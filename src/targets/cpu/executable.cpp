@@ -125,6 +125,14 @@ Executable::Plan::Plan(ir::Kernel traced)
 
   report.name = kernel.name;
   report.instructions = std::move(planner.instructions);
+  for (const ir::Buffer& array : kernel.arrays) {
+    const ir::ArraySignature& signature = array->signature;
+    if (signature.rank < 2 || signature.unit_axis == signature.rank - 1) continue;
+    if (!ir::contains(planner.lenders, array)) continue;
+    report.notes.push_back(fmt::format(
+        "{} has no unit stride along its rows, so its tiles are gathered instead of read in place",
+        array->name));
+  }
   if (runs_in_order)
     report.notes.emplace_back("blocks run on one thread, so that float32 atomic sums have one order");
 }
