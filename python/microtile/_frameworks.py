@@ -52,6 +52,10 @@ class Framework(ABC):
     def finish(self, device: str) -> None:  # noqa: B027
         """Orders the work just queued before whatever the framework does next."""
 
+    def finish_writing(self, array: Array, device: str) -> None:
+        """As `finish`, for work that changed `array` in place."""
+        self.finish(device)
+
 
 class NumPy(Framework):
     _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -151,6 +155,10 @@ class Torch(Framework):
             return 0, self._allocate
         # The public torch.cuda.current_stream takes microseconds to wrap the same handle.
         return self._torch._C._cuda_getCurrentRawStream(self._device(device).index), self._allocate
+
+    def finish_writing(self, array: Array, device: str) -> None:
+        # Otherwise a backward pass that had saved the old values would use the new ones without complaint.
+        self._torch.autograd.graph.increment_version(array)
 
     def _allocate(self, shape: tuple[int, ...], dtype: str, device: str) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device(device))

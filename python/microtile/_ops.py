@@ -91,6 +91,10 @@ def gemm(
         return _run(call, framework, device)
     call.run(framework.caller(device))
     framework.finish(device)
+    if isinstance(out, ScaledTensor):
+        out._framework.finish(device)
+    else:
+        framework_of(out, "out").finish_writing(out, device)
     return out
 
 

@@ -175,6 +175,17 @@ def test_a_parameter_that_requires_grad_is_an_input(rng):
     assert_equal(mt.gemm(parameter, mt.quantize(parameter, "mxfp8")).numpy(), oracle.gemm(x, x))
 
 
+def test_autograd_notices_that_out_was_overwritten():
+    torch = pytest.importorskip("torch")
+    x, out = torch.ones(4, 32), torch.ones(4, 4)
+    loss = (torch.ones(4, 4, requires_grad=True) * out).sum()
+    mt.gemm(x, x, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert_equal(mt.gemm(x, x, out=torch.empty(4, 4)).numpy(), np.full((4, 4), 32))
+
+
 def test_any_dlpack_producer_is_an_input(rng):
     x = operands.grid(rng, F32, (5, 64))
 
