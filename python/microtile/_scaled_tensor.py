@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Real
 from types import EllipsisType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -163,6 +163,10 @@ class ScaledTensor:
                     f"the integer index {index} follows a slice: only leading axes can be dropped"
                 )
         return self._adopt(tensor, self._framework)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        # NumPy would otherwise take it for a nested sequence, and fail at the first element.
+        raise TypeError("a ScaledTensor is not an array: multiply it with gemm, or decode it with dequantize")
 
     def __repr__(self) -> str:
         details = [f"format={self.format!r}", f"shape={self.shape}", f"device={self.device!r}"]

@@ -94,6 +94,7 @@ BAD_TYPES = {
         "dtype must be float32.*got float64",
     ),
     "out_dtype_float64": (lambda: gemm(out_dtype=float), "out_dtype must be float32.*MX format, got float64"),
+    "scaled_as_array": (lambda: ones(4, 4) @ wrap(), "ScaledTensor is not an array.*gemm.*dequantize"),
     "data_type": (lambda: wrap(data=ones(4, 32)), "data.*uint8.*float32"),
     "factor_type": (
         lambda: scaled(4, 64, format="nvfp4", global_scale=ones(1, dtype=np.float16)),
