@@ -221,11 +221,15 @@ def _sizes(shape: Sequence[int]) -> list[int]:
 def _keep_factor(factor: float | Array | None, device: str) -> _core.Tensor | None:
     if factor is None:
         return None
-    if isinstance(factor, Real) and device == "cpu":
-        factor = np.array(factor, np.float32)
-    elif isinstance(factor, Real):
-        torch = require_cuda()
-        factor = torch.full((), float(factor), dtype=torch.float32, device=device)
+    if isinstance(factor, Real):
+        number, limits = float(factor), np.finfo(np.float32)
+        if not float(limits.smallest_subnormal) <= number <= float(limits.max):
+            raise ValueError(f"global_scale must be finite and positive in float32, got {factor}")
+        if device == "cpu":
+            factor = np.array(number, np.float32)
+        else:
+            torch = require_cuda()
+            factor = torch.full((), number, dtype=torch.float32, device=device)
     return framework_of(factor, "global_scale").keep(factor, "global_scale")
 
 

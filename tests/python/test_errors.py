@@ -21,6 +21,10 @@ def wrap(data=(4, 32), scales=(4, 2), format="mxfp4", shape=(4, 64), **options):
     return mt.ScaledTensor(data, scales, format, shape, **options)
 
 
+def wrap_nvfp4(factor):
+    return wrap(scales=(4, 4), format="nvfp4", global_scale=factor)
+
+
 def gemm(**options):
     return mt.gemm(**{"a": ones(4, 64), "b": scaled(8, 64), **options})
 
@@ -47,6 +51,9 @@ BAD_VALUES = {
     "scales_shape": (lambda: wrap(scales=(4, 4)), r"scales.*\[4, 2\].*got \[4, 4\]"),
     "a_layout_is_not_guessed": (lambda: wrap(scales=(512,)), r"scales.*\[4, 2\].*got \[512\]"),
     "flat_scales_size": (lambda: wrap(scale_layout="nvidia_128x4"), "scales.*512.*nvidia_128x4.*got 8"),
+    "wrapped_nan_factor": (lambda: wrap_nvfp4(np.nan), "global_scale.*finite.*nan"),
+    "wrapped_huge_factor": (lambda: wrap_nvfp4(1e39), r"global_scale.*float32.*1e\+39"),
+    "wrapped_zero_factor": (lambda: wrap_nvfp4(0), "global_scale.*positive.*0"),
     "negative_size": (lambda: wrap(shape=(4, -64)), r"shape \[4, -64\]"),
     "layout": (lambda: wrap().with_scale_layout("swizzled"), "'swizzled'.*nvidia_128x4"),
     "cut_block": (lambda: wrap()[:, 16:], "16.*blocks of 32"),
