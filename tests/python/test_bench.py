@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import microtile as mt
 import oracle
 from microtile._bench import reference
+from microtile._bench.cases import Case, Weight
 from microtile._bench.cpu import CpuBackend
 from microtile._cli import main
 
@@ -116,14 +117,36 @@ def right_only_once():
     return lambda *args, **kwargs: next(calls, scale_last_row)(*args, **kwargs)
 
 
-@pytest.mark.parametrize("fault", [scale_last_row, skip_last_column, right_only_once()])
-def test_a_wrong_result_fails(bench, monkeypatch, fault):
+@pytest.mark.parametrize(
+    ("fault", "precision"),
+    [
+        (scale_last_row, "high"),
+        (scale_last_row, "fast"),
+        (skip_last_column, "high"),
+        (right_only_once(), "high"),
+    ],
+)
+def test_a_wrong_result_fails(bench, monkeypatch, fault, precision):
     monkeypatch.setattr(measuring, "gemm", fault)
     monkeypatch.setattr(measuring, "explain", lambda _, *args, **kwargs: mt.explain(mt.gemm, *args, **kwargs))
-    status, out, err = bench(*SMALL)
+    status, out, err = bench(*SMALL, "--precision", precision)
     assert status == 1
     assert "WRONG" in out
     assert "1 of 1 results are wrong" in err
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "bound"),
+    [
+        ("float32", "mxfp4", 1e-2),
+        ("mxfp8", "mxfp4", 1e-3),
+        ("bfloat16", "mxfp8", 2e-4),
+        ("nvfp4", "nvfp4", 2e-4),
+    ],
+)
+def test_fast_is_allowed_more_only_where_it_rounds(a, b, bound):
+    case = Case(Weight(512, 512), 512, a, b, "fast")
+    assert (case.error_bound("cuda:0"), case.error_bound("cpu")) == (bound, 2e-4)
 
 
 def test_copies_overflow_the_cache_without_the_codes(rng):

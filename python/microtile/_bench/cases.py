@@ -14,8 +14,10 @@ from .. import FORMATS
 
 DENSE_TYPES = ("float32", "float16", "bfloat16")
 
-# Each row's relative L2 error. "fast" may round both operands to bfloat16, or drop low bits of MXFP8.
-ERROR_BOUNDS = {"highest": 5e-5, "high": 2e-4, "fast": 1e-2}
+# Each row's relative L2 error. "fast" is allowed more only where it takes another path.
+ERROR_BOUNDS = {"highest": 5e-5, "high": 2e-4, "fast": 2e-4}
+_NARROWED_BOUND = 1e-2
+_FOLDED_BOUND = 1e-3
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ class Case:
     a: str
     b: str
     precision: str
+
+    def error_bound(self, device: str) -> float:
+        if self.precision == "fast" and device != "cpu":
+            if "float32" in (self.a, self.b):
+                return _NARROWED_BOUND
+            if self.a.startswith("mxfp") and self.b.startswith("mxfp"):
+                return _FOLDED_BOUND
+        return ERROR_BOUNDS[self.precision]
 
     def __str__(self) -> str:
         product = f"{self.a} x {self.b}, M={self.m} N={self.weight.n} K={self.weight.k}"

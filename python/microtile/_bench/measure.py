@@ -13,7 +13,7 @@ from .. import ScaledTensor, explain, gemm, quantize
 from .._frameworks import Array
 from . import reference
 from .backend import Backend
-from .cases import DENSE_TYPES, ERROR_BOUNDS, Case, Weight
+from .cases import DENSE_TYPES, Case, Weight
 
 # Bounds the time that it takes to set up a tiny product.
 _MAX_COPIES = 8192
@@ -33,6 +33,7 @@ class Result:
     cold: bool
     """False if the operands are so small that their copies may stay in the cache."""
     error: float
+    error_bound: float
     quantization_error: float
     correct: bool
 
@@ -73,7 +74,7 @@ def measure(case: Case, backend: Backend, rounds: int) -> Result:
         )
         seconds, baseline_seconds = _time_in_turns([ours, baseline], rounds, backend.pause_seconds)
 
-        bound = ERROR_BOUNDS[case.precision]
+        bound = case.error_bound(backend.device)
         plan = explain(gemm, a, b, out=out, precision=case.precision)
         return Result(
             case=case,
@@ -83,6 +84,7 @@ def measure(case: Case, backend: Backend, rounds: int) -> Result:
             bytes_moved=_bytes(a, b, out),
             cold=cold,
             error=error,
+            error_bound=bound,
             quantization_error=_length(exact - unquantized) / (_length(unquantized) + sys.float_info.min),
             correct=error < bound and error_of(out) < bound + _CAST_ERRORS[backend.dense_type],
         )

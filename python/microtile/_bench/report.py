@@ -10,7 +10,6 @@ from rich.table import Table
 
 from .. import __version__
 from .backend import Backend
-from .cases import ERROR_BOUNDS
 from .measure import Result
 
 
@@ -32,7 +31,7 @@ def print_json(results: Sequence[Result], backend: Backend) -> None:
             "cold": result.cold,
             "quantization_error": _finite(result.quantization_error),
             "error": _finite(result.error),
-            "error_bound": ERROR_BOUNDS[result.case.precision],
+            "error_bound": result.error_bound,
             "correct": result.correct,
             "kernels": result.kernels,
         }
