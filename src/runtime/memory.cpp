@@ -37,6 +37,10 @@ Tensor allocate(const Shape& shape, DType dtype, Device device, const Context& c
           name(dtype), fmt::join(shape, ", "), to_string(device), name(tensor.dtype()),
           fmt::join(tensor.shape(), ", "), fmt::join(tensor.strides(), ", "), to_string(tensor.device())));
     }
+    if (tensor.data() == nullptr && bytes > 0) {
+      throw ValueError(fmt::format("the allocator returned no memory for {} [{}] on {}", name(dtype),
+                                   fmt::join(shape, ", "), to_string(device)));
+    }
     return tensor;
   }
   std::shared_ptr<void> owner = device.kind == Device::Kind::cpu

@@ -163,3 +163,12 @@ def test_a_tensor_without_memory_is_refused(first_row):
     freed.untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="a is a Tensor with no memory"):
         gemm(a=freed)
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_a_result_without_memory_is_refused():
+    """While PyTorch traces, as torch.export does, the tensors that it makes are fake."""
+    torch = pytest.importorskip("torch")
+    q = mt.quantize(torch.ones(4, 64), "mxfp4")
+    with torch._subclasses.FakeTensorMode(), pytest.raises(ValueError, match="allocator returned no memory"):
+        mt.dequantize(q)
