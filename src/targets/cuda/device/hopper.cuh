@@ -15,11 +15,11 @@ DEVICE void wait_for_previous_kernel() { MT_PTX("griddepcontrol.wait;" ::); }
 DEVICE void pin(u8*& pointer) { asm volatile("" : "+l"(pointer)); }
 template <int N>
 DEVICE void pin(float (&registers)[N]) {
-  UNROLL for (int n = 0; n < N; ++n) asm volatile("" : "+f"(registers[n]));
+  UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+f"(registers[n])); }
 }
 template <int N>
 DEVICE void pin(u32 (&registers)[N]) {
-  UNROLL for (int n = 0; n < N; ++n) asm volatile("" : "+r"(registers[n]));
+  UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+r"(registers[n])); }
 }
 
 // Lets ptxas keep a value that is the same throughout the warp in a uniform register.

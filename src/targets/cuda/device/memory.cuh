@@ -5,13 +5,15 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 
 template <int Width, class R>
 DEVICE void put(R& run, int at, const u32 (&words)[4]) {
-  UNROLL for (int word = 0; word < (Width + 3) / 4; ++word)
-      run.set_field(8 * at + 32 * word, min(8 * Width, 32), words[word]);
+  UNROLL for (int word = 0; word < (Width + 3) / 4; ++word) {
+    run.set_field(8 * at + 32 * word, min(8 * Width, 32), words[word]);
+  }
 }
 template <int Width, class R>
 DEVICE void take(const R& run, int at, u32 (&words)[4]) {
-  UNROLL for (int word = 0; word < (Width + 3) / 4; ++word) words[word] =
-      run.field(8 * at + 32 * word, min(8 * Width, 32));
+  UNROLL for (int word = 0; word < (Width + 3) / 4; ++word) {
+    words[word] = run.field(8 * at + 32 * word, min(8 * Width, 32));
+  }
 }
 
 template <int Width>
@@ -24,7 +26,7 @@ DEVICE void load_shared(R& run, int at, const u8* from) {
   u32 words[4];
   if constexpr (Width >= 4) {
     const auto bytes = *reinterpret_cast<const Bytes<Width>*>(from);
-    UNROLL for (int word = 0; word < Width / 4; ++word) words[word] = bytes.words[word];
+    UNROLL for (int word = 0; word < Width / 4; ++word) { words[word] = bytes.words[word]; }
   } else {
     words[0] = Width == 2 ? *reinterpret_cast<const u16*>(from) : *from;
   }
