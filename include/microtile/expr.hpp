@@ -13,7 +13,8 @@ struct ExprNode;
 namespace microtile::language {
 
 /// An immutable scalar expression. Operands are promoted as in C, and reals narrower than float32 to float32.
-/// Every float32 operation rounds on its own; integer division truncates.
+/// Every float32 operation rounds on its own; integer division truncates. As in C, uint32 wraps, while signed
+/// overflow, division by zero and a shift by the type's width or more give no defined result.
 class Expr {
  public:
   Expr() = default;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/buffer.hpp"
 #include "ir/printer.hpp"
@@ -50,7 +51,8 @@ Expr simplify(Op op, const Expr& a, const Expr& b) {
       break;
     case Op::div:
       if (is_one(b)) return a;
-      if (right > 0 && inner && a->op == Op::mul && *inner % *right == 0)
+      // An unsigned product may have wrapped.
+      if (right > 0 && inner && a->op == Op::mul && *inner % *right == 0 && a.dtype() != DType::uint32)
         return a->args[0] * (a->args[1] / b);
       break;
     case Op::mod:
@@ -69,8 +71,9 @@ Expr simplify(Op op, const Expr& a, const Expr& b) {
 }
 
 Expr binary(Op op, const Expr& left, const Expr& right) {
-  const DType dtype = promote(left.dtype(), right.dtype());
-  if (dtype == DType::float32 && !takes_reals(op)) {
+  const bool is_shift = op == Op::shift_left || op == Op::shift_right;
+  const DType dtype = promote(left.dtype(), is_shift ? DType::int32 : right.dtype());
+  if ((dtype == DType::float32 || is_real(right.dtype())) && !takes_reals(op)) {
     throw CompileError(fmt::format("operator {} takes integers, got {} and {}", spelling(op),
                                    name(left.dtype()), name(right.dtype())));
   }
@@ -92,7 +95,30 @@ Expr logical(Op op, const Expr& left, const Expr& right) {
   return make({op, DType::boolean, {a, b}});
 }
 
-Expr unary(Op op, DType dtype, const Expr& a) { return make({op, dtype, {cast(dtype, a)}}); }
+Expr unary(Op op, DType dtype, const Expr& operand) {
+  const Expr a = cast(dtype, operand);
+  if (op == Op::negate && a->op == Op::constant) return -a->real;
+  return make({op, dtype, {a}});
+}
+
+/// A shift that the program spells out with a count that C leaves undefined is surely a mistake.
+Expr shift(Op op, const Expr& a, const Expr& count) {
+  const int bits = info(promote(a.dtype(), DType::int32)).bits;
+  if (const std::int64_t known = as_constant(count).value_or(0); known < 0 || known >= bits)
+    throw CompileError(fmt::format("a shift of {} bits takes 0 to {} places, got {}", bits, bits - 1, known));
+  return binary(op, a, count);
+}
+
+/// Truncates and saturates. C++ leaves a constant beyond the type's range undefined, so it is folded here.
+std::int64_t to_integer(DType dtype, float value) {
+  const bool is_signed = info(dtype).encoding == Encoding::signed_integer;
+  const int bits = info(dtype).bits - (is_signed ? 1 : 0);
+  const auto largest = static_cast<std::int64_t>((std::uint64_t{1} << bits) - 1);
+  const std::int64_t least = is_signed ? -largest - 1 : 0;
+  if (std::isnan(value)) return 0;
+  if (value >= std::ldexp(1.0F, bits)) return largest;
+  return value <= static_cast<float>(least) ? least : static_cast<std::int64_t>(value);
+}
 
 }  // namespace
 
@@ -111,8 +137,8 @@ std::int64_t apply(Op op, std::int64_t a, std::int64_t b) {
     case Op::add: return static_cast<std::int64_t>(left + right);
     case Op::sub: return static_cast<std::int64_t>(left - right);
     case Op::mul: return static_cast<std::int64_t>(left * right);
-    case Op::div: return b == 0 ? 0 : a / b;
-    case Op::mod: return b == 0 ? 0 : a % b;
+    case Op::div: return b == 0 ? 0 : b == -1 ? static_cast<std::int64_t>(0 - left) : a / b;
+    case Op::mod: return b == 0 || b == -1 ? 0 : a % b;
     case Op::min: return std::min(a, b);
     case Op::max: return std::max(a, b);
     case Op::shift_left: return static_cast<std::int64_t>(left << (right % 64));
@@ -179,8 +205,8 @@ Expr operator-(const Expr& a, const Expr& b) { return ir::binary(Op::sub, a, b);
 Expr operator*(const Expr& a, const Expr& b) { return ir::binary(Op::mul, a, b); }
 Expr operator/(const Expr& a, const Expr& b) { return ir::binary(Op::div, a, b); }
 Expr operator%(const Expr& a, const Expr& b) { return ir::binary(Op::mod, a, b); }
-Expr operator<<(const Expr& a, const Expr& b) { return ir::binary(Op::shift_left, a, b); }
-Expr operator>>(const Expr& a, const Expr& b) { return ir::binary(Op::shift_right, a, b); }
+Expr operator<<(const Expr& a, const Expr& b) { return ir::shift(Op::shift_left, a, b); }
+Expr operator>>(const Expr& a, const Expr& b) { return ir::shift(Op::shift_right, a, b); }
 Expr operator&(const Expr& a, const Expr& b) { return ir::binary(Op::bit_and, a, b); }
 Expr operator|(const Expr& a, const Expr& b) { return ir::binary(Op::bit_or, a, b); }
 Expr operator^(const Expr& a, const Expr& b) { return ir::binary(Op::bit_xor, a, b); }
@@ -204,7 +230,12 @@ Expr operator-(const Expr& a) {
 
 Expr min(const Expr& a, const Expr& b) { return ir::binary(Op::min, a, b); }
 Expr max(const Expr& a, const Expr& b) { return ir::binary(Op::max, a, b); }
-Expr abs(const Expr& a) { return is_real(a.dtype()) ? ir::unary(Op::abs, DType::float32, a) : max(a, -a); }
+
+Expr abs(const Expr& a) {
+  if (is_real(a.dtype())) return ir::unary(Op::abs, DType::float32, a);
+  return a.dtype() == DType::uint32 ? a : max(a, -a);
+}
+
 Expr exp(const Expr& a) { return ir::unary(Op::exp, DType::float32, a); }
 Expr erf(const Expr& a) { return ir::unary(Op::erf, DType::float32, a); }
 Expr rsqrt(const Expr& a) { return ir::unary(Op::rsqrt, DType::float32, a); }
@@ -230,6 +261,8 @@ Expr cast(DType dtype, const Expr& a) {
     if (dtype == DType::float32) return static_cast<float>(*value);
     if (!is_real(dtype)) return ir::constant(dtype, *value);
   }
+  if (a->op == Op::constant && is_real(a.dtype()) && is_integer(dtype))
+    return ir::constant(dtype, ir::to_integer(dtype, a->real));
   const bool direct =
       dtype == DType::float32 || a.dtype() == DType::float32 || !(is_real(dtype) || is_real(a.dtype()));
   return ir::make({Op::cast, dtype, {direct ? a : cast(DType::float32, a)}});

@@ -23,7 +23,7 @@ enum class Op : std::uint8_t {
   cast,  // between any two of bool, the integers and float32, or between float32 and a narrower real
   reinterpret,
   select,
-  // Arithmetic takes operands of one type: int32, uint32, int64 or float32. Integers wrap.
+  // Arithmetic takes operands of one type: int32, uint32, int64 or float32. Only uint32 may wrap.
   add,
   sub,
   mul,

@@ -34,7 +34,7 @@ Expr replace(const Expr& expr, Substitution& done) {
 }  // namespace
 
 std::optional<std::int64_t> as_constant(const Expr& expr) {
-  if (expr->op != Op::constant || is_real(expr.dtype())) return std::nullopt;
+  if (is_real(expr.dtype()) || expr->op != Op::constant) return std::nullopt;
   return expr->integer;
 }
 
@@ -55,13 +55,16 @@ std::int64_t known_divisor(const Expr& expr) {
     return n > kLargestDivisor || n < -kLargestDivisor ? std::gcd(n % kLargestDivisor, kLargestDivisor)
                                                        : std::abs(n);
   };
+  // Of a number that may have wrapped, only the powers of two are still known to divide it.
+  const auto wrapped = [](std::int64_t n, bool may_wrap) { return may_wrap ? n & -n : n; };
+  const bool is_unsigned = expr.dtype() == DType::uint32;
   switch (expr->op) {
     case Op::constant:
     case Op::variable: return capped(expr->integer);
-    case Op::cast: return info(expr.dtype()).bits >= 32 ? of(0) : 1;
-    case Op::mul: return capped(of(0) * of(1));
+    case Op::cast: return info(expr.dtype()).bits >= 32 ? wrapped(of(0), expr.dtype() != DType::int64) : 1;
+    case Op::mul: return wrapped(capped(of(0) * of(1)), is_unsigned);
     case Op::add:
-    case Op::sub:
+    case Op::sub: return wrapped(std::gcd(of(0), of(1)), is_unsigned);
     case Op::mod:
     case Op::min:
     case Op::max: return std::gcd(of(0), of(1));
