@@ -123,6 +123,16 @@ Buffer allocate(const std::vector<int>& shape, Type type, Space space, std::stri
   return make_tile(std::move(name), type, space, shape);
 }
 
+/// A region's members are public, so it may not have come from `slice`.
+Region checked(Region region, std::string_view what, Location where) {
+  check_box(region.shape, what, where);
+  if (static_cast<int>(region.shape.size()) > region.buffer.rank()) {
+    refuse(where, "{} has {} axes, too few for shape {}", region.buffer->name, region.buffer.rank(),
+           region.shape);
+  }
+  return region.buffer.slice(std::move(region.origin), std::move(region.shape));
+}
+
 void add_copy(Region src, Region dst, ScaleRule rule, Location where) {
   if (src.shape.empty()) src.shape = dst.shape;
   if (dst.shape.empty()) dst.shape = src.shape;
@@ -130,13 +140,15 @@ void add_copy(Region src, Region dst, ScaleRule rule, Location where) {
     refuse(where, "neither {} nor {} gives the copy a size: slice one of them", src.buffer->name,
            dst.buffer->name);
   }
-  check_box(src.shape, "a copy", where);
-  Builder::current().add({Copy{std::move(src), std::move(dst), rule}, where});
+  Builder::current().add(
+      {Copy{checked(std::move(src), "a copy", where), checked(std::move(dst), "a copy", where), rule},
+       where});
 }
 
 void add_reduce(const Buffer& src, const Buffer& dst, ReduceOp op, language::ReduceOptions options,
                 Location where) {
-  if (src.rank() == 0 || src->space != Space::fragment || dst.rank() == 0 || dst->space != Space::fragment) {
+  const int least_rank = std::min(src.rank(), dst.rank());
+  if (least_rank == 0 || src->space != Space::fragment || dst->space != Space::fragment) {
     refuse(where, "a reduction takes fragments: copy {} and {} through alloc_fragment", src->name, dst->name);
   }
   const auto extent = static_cast<int>(src.shape(options.dim)->integer);
@@ -146,7 +158,8 @@ void add_reduce(const Buffer& src, const Buffer& dst, ReduceOp op, language::Red
 }
 
 /// The operand with K as its last axis.
-Region k_major(const Region& operand, bool is_k_major, Location where) {
+Region k_major(const Region& given, bool is_k_major, Location where) {
+  Region operand = checked(given, "a shared operand of gemm", where);
   if (operand.shape.size() != 2)
     refuse(where, "gemm takes matrices, but {} is {}", operand.buffer->name, operand.shape);
   if (is_k_major) return operand;
@@ -226,10 +239,11 @@ Loop::Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<
     refuse(where, "a loop's step must be positive, got {}", step->integer);
   if (stages.value_or(0) < 0)
     refuse(where, "num_stages must be positive, or 0 for as many as fit, got {}", *stages);
-  index_[0] =
-      ir::variable(stages ? "step" : "i", dtype, std::gcd(ir::known_divisor(start), ir::known_divisor(step)));
-  Builder::current().open(
-      {ir::For{index_[0], cast(dtype, start), cast(dtype, stop), cast(dtype, step), stages}, where});
+  const Expr first = cast(dtype, start);
+  const Expr stride = cast(dtype, step);
+  index_[0] = ir::variable(stages ? "step" : "i", dtype,
+                           std::gcd(ir::known_divisor(first), ir::known_divisor(stride)));
+  Builder::current().open({ir::For{index_[0], first, cast(dtype, stop), stride, stages}, where});
   opened_ = true;
 }
 
@@ -307,11 +321,9 @@ void gemm(const Region& a, const Region& b, const Buffer& acc, GemmOptions optio
 }
 
 void fill(const Region& dst, const Expr& value, Location where) {
-  if (dst.shape.empty() || static_cast<int>(dst.shape.size()) > dst.buffer.rank()) {
-    refuse(where, "fill needs a tile or a slice of {}", dst.buffer->name);
-  }
-  const ParallelScope box(dst.shape, where);
-  Element(dst.buffer, ir::indices_at(dst, box.axes())) = value;
+  const Region region = ir::checked(dst, "the tile or slice to fill", where);
+  const ParallelScope box(region.shape, where);
+  Element(region.buffer, ir::indices_at(region, box.axes())) = value;
 }
 
 void clear(const Region& dst, Location where) { fill(dst, 0, where); }

@@ -103,9 +103,14 @@ bool Accesses::touches(const Buffer& buffer) const {
   return contains(reads, buffer) || contains(writes, buffer);
 }
 
-Accesses accesses(const Stmt& stmt) {
+Accesses own_accesses(const Stmt& stmt) {
   Accesses found;
   collect(stmt, found);
+  return found;
+}
+
+Accesses accesses(const Stmt& stmt) {
+  Accesses found = own_accesses(stmt);
   if (const Block* body = body_of(stmt)) walk(*body, [&](const Stmt& nested) { collect(nested, found); });
   return found;
 }
@@ -119,8 +124,7 @@ Accesses accesses(const Block& block) {
 std::vector<Buffer> tiles_of(const Kernel& kernel) {
   std::vector<Buffer> tiles;
   walk(kernel.body, [&](const Stmt& stmt) {
-    Accesses found;
-    collect(stmt, found);
+    const Accesses found = own_accesses(stmt);
     for (const auto* list : {&found.reads, &found.writes}) {
       for (const Buffer& buffer : *list) {
         if (buffer->space != Space::global) add(tiles, buffer);

@@ -215,6 +215,8 @@ struct Accesses {
 };
 Accesses accesses(const Stmt& stmt);
 Accesses accesses(const Block& block);
+/// Those of nested statements aside.
+Accesses own_accesses(const Stmt& stmt);
 
 /// The plain tiles that a kernel uses, in the order of first use.
 std::vector<Buffer> tiles_of(const Kernel& kernel);

@@ -33,6 +33,7 @@ class Verifier {
     const auto outer = scope_;
     for (const Stmt& stmt : block) {
       where_ = stmt.where;
+      check_arrays(stmt);
       if (!stmt.as<Map>()) {
         for (const Expr& expr : expressions_of(stmt)) check_uniform(expr);
       }
@@ -49,6 +50,16 @@ class Verifier {
         refuse(where_, "the grid must be integer arithmetic on sizes: it is computed on the host");
       }
     });
+  }
+
+  void check_arrays(const Stmt& stmt) const {
+    const Accesses own = own_accesses(stmt);
+    for (const auto* list : {&own.reads, &own.writes}) {
+      for (const Buffer& buffer : *list) {
+        if (buffer->space == Space::global && !contains(kernel_.arrays, buffer))
+          refuse(where_, "{} is an argument of another program", buffer->name);
+      }
+    }
   }
 
   void check_scope(const Expr& node) const {
@@ -94,8 +105,6 @@ class Verifier {
   void check_region(const Region& region) const {
     const Buffer& buffer = region.buffer;
     const int leading = buffer.rank() - static_cast<int>(region.shape.size());
-    if (leading < 0)
-      refuse(where_, "{} has {} axes, too few for shape {}", buffer->name, buffer.rank(), region.shape);
     for (int axis = 0; axis < buffer.rank(); ++axis) {
       check_inside(buffer, axis, region.origin[axis], axis < leading ? 1 : region.shape[axis - leading]);
     }
