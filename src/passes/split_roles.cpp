@@ -4,6 +4,7 @@
 // serial loop.
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "ir/diagnostic.hpp"
 #include "passes/passes.hpp"
@@ -27,6 +28,12 @@ int count_statements(const Block& block, const std::function<bool(const Accesses
   int count = 0;
   walk(block, [&](const Stmt& stmt) { count += body_of(stmt) == nullptr && counts(accesses(stmt)) ? 1 : 0; });
   return count;
+}
+
+bool has_pipeline(const Stmt& stmt) {
+  if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages) return true;
+  const Block* body = body_of(stmt);
+  return body != nullptr && std::any_of(body->begin(), body->end(), has_pipeline);
 }
 
 bool any_of(const std::vector<Buffer>& buffers, const std::vector<Buffer>& wanted) {
@@ -105,20 +112,26 @@ class RoleSplitter {
   void plan(const For& loop) {
     std::vector<Buffer> streamed;
     std::vector<Role> writers;
+    // For each tile, how many statements with a pipeline of their own come before it is filled.
+    std::vector<int> sections;
+    int section = 0;
     for (std::size_t index = 0; index < loop.body.size(); ++index) {
+      if (has_pipeline(loop.body[index])) ++section;
       if (!may_run_ahead(loop, index, streamed)) continue;
       const Stmt& stmt = loop.body[index];
       const auto* copy = stmt.as<Copy>();
       writers.push_back(roles_[&stmt] = copy != nullptr && is_bulk_(*copy) ? Role::load : Role::stage);
       streamed.push_back(filled_tile(stmt));
+      sections.push_back(section);
     }
     if (streamed.empty()) return;
     const int ring = rings_[&loop] = static_cast<int>(kernel_.rings.size());
     kernel_.rings.push_back({loop.stages.value_or(0)});
 
     // Tiles share a channel if the same roles read them. The stage role also writes, so its reads get a
-    // channel each: it must never wait for a channel that it has yet to commit.
-    std::map<std::pair<std::vector<Role>, const Stmt*>, std::size_t> channel_of;
+    // channel each: it must never wait for a channel that it has yet to commit. Nor may a channel stay open
+    // over a nested pipeline, whose writers would wait for readers that are waiting for the channel.
+    std::map<std::tuple<std::vector<Role>, const Stmt*, int>, std::size_t> channel_of;
     for (std::size_t index = 0; index < streamed.size(); ++index) {
       std::vector<Role> readers;
       const Stmt* first_staged = nullptr;
@@ -127,7 +140,8 @@ class RoleSplitter {
         readers.push_back(role_of(stmt));
         if (readers.back() == Role::stage) first_staged = &stmt;
       }
-      const auto [entry, is_new] = channel_of.try_emplace({readers, first_staged}, kernel_.channels.size());
+      const auto [entry, is_new] =
+          channel_of.try_emplace({readers, first_staged, sections[index]}, kernel_.channels.size());
       if (is_new) kernel_.channels.push_back({.ring = ring, .readers = readers});
       Channel& channel = kernel_.channels[entry->second];
       channel.tiles.push_back(streamed[index]);
