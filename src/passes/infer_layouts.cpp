@@ -12,6 +12,8 @@ using namespace ir;
 
 /// Reductions need the elements of a row in one such group of threads.
 constexpr int kWarp = 32;
+/// Code is unrolled over registers. Far beyond what a thread has, it would take minutes to assemble.
+constexpr int kMostRegisters = 1024;
 
 std::vector<Expr> fragment_accesses(const Map& map) {
   std::vector<Expr> found;
@@ -51,7 +53,7 @@ std::optional<RegisterLayout> projected(const Map& map, RegisterLayout layout, c
     const Expr& variable = divided ? index->args[0] : index;
     const auto axis =
         std::find_if(map.axes.begin(), map.axes.end(), [&](const Expr& of) { return same(of, variable); });
-    if (axis == map.axes.end()) return std::nullopt;
+    if (axis == map.axes.end() || contains(kept, axis - map.axes.begin())) return std::nullopt;
     kept.push_back(static_cast<int>(axis - map.axes.begin()));
     auto coarse = layout.coarsened(kept.back(), divided ? static_cast<int>(index->args[1]->integer) : 1);
     if (!coarse) return std::nullopt;
@@ -157,6 +159,13 @@ class Inference {
     }
     if (largest == nullptr) return false;
     largest->map.layout = coalesced_layout(largest->map.shape, memory_run(largest->map), kernel_.threads);
+    if (const int registers = largest->map.layout->num_registers(); registers > kMostRegisters) {
+      refuse(
+          largest->where,
+          "shape {} gives each thread {} elements of {}, and the limit is {}: use a smaller tile, or sizes "
+          "with more factors of two",
+          largest->map.shape, registers, largest->accesses.front()->buffer->name, kMostRegisters);
+    }
     return true;
   }
 
@@ -186,7 +195,8 @@ class Inference {
           wanted[axis] = static_cast<int>(evaluate(access->args[axis], point));
         }
         if (thread == 0) source = known->second.register_of(wanted);
-        held = known->second.coordinates(thread, source) == wanted;
+        held = known->second.coordinates(thread, source) == wanted &&
+               *std::min_element(wanted.begin(), wanted.end()) >= 0;
       }
     }
     if (!held) {

@@ -17,6 +17,9 @@ constexpr int kDefaultThreads = 256;
 constexpr int kMaxThreads = 512;
 constexpr int kMaxAccumulatorRegisters = 192;
 constexpr int kMaxPartialRegisters = 64;
+constexpr int kRegistersPerCore = 65536;
+/// What an instruction needs beside its sums.
+constexpr int kOperandRegisters = 30;
 /// A product of terms i and j is under 2^(-7 (i + j)) of the whole, so later ones are below float32's
 /// rounding.
 constexpr int kLastTermSum = 2;
@@ -290,6 +293,12 @@ class Lowering {
 
   void multiply(const std::vector<Region>& second, int column, int width, int first_k, int depth,
                 const Buffer& acc, bool clear) {
+    // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
+    const int share = kRegistersPerCore / (kernel_.threads + instruction_.threads) / 8 * 8;
+    if (const int needed = registers(width) + kOperandRegisters; needed > share) {
+      refuse(where_, "{} of width {} needs {} registers, and each of {} threads has {}: use a narrower tile",
+             instruction_.name, width, needed, kernel_.threads, share);
+    }
     const int batch = batch_depth(depth);
     // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
     const bool has_room = slabs_ * registers(plan_.second.shape[0]) <= kMaxPartialRegisters / 2;
