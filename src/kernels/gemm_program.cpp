@@ -167,7 +167,8 @@ struct GemmProgram : Constants {
     for (int column = 0; column < tiles.n; column += tiles.store_n) {
       const Buffer& strip = strips[column / tiles.store_n % 2];
       T::copy(acc.at({0, column}), strip);
-      T::copy(strip, destination(column));
+      // The copy engine stores only to origins that are known not to be negative.
+      T::copy(strip, out.at({T::max(at.batch, 0), T::max(at.row, 0), T::max(at.column, 0) + column}));
     }
   }
 };
