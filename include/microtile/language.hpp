@@ -161,7 +161,8 @@ class Loop : public Scope {
   std::array<Expr, 1> index_;
 };
 
-/// `for (const Expr& i : Serial(start, stop, step))`. The step is positive.
+/// `for (const Expr& i : Serial(start, stop, step))`. The step is positive. If the kernel never reads an
+/// argument, stores to it whose indices depend on `i` must write different elements in different iterations.
 struct Serial : Loop {
   explicit Serial(const Expr& stop, Location where = Location::here()) : Serial(0, stop, 1, where) {}
   Serial(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())

@@ -5,6 +5,7 @@
 
 #include "ir/trace.hpp"
 #include "passes/passes.hpp"
+#include "passes/stores.hpp"
 
 namespace microtile::passes {
 namespace {
@@ -105,30 +106,21 @@ void expand(const Copy& copy, Location where) {
 
 Kernel expand_copies(Kernel kernel, const CopyPredicate& is_bulk) {
   std::vector<Buffer> operands;
-  // Nothing orders a bulk store with the threads' own accesses to its array.
-  std::vector<Buffer> touched_by_threads = accesses(kernel.body).reads;
+  const std::vector<Buffer> bulk_outputs = arrays_for_bulk_stores(kernel, is_bulk);
   walk(kernel.body, [&](const Stmt& stmt) {
-    const auto* copy = stmt.as<Copy>();
-    if (body_of(stmt) == nullptr &&
-        (copy == nullptr || !is_bulk(*copy) || channel_of(kernel, copy->src.buffer) != nullptr)) {
-      for (const Buffer& buffer : accesses(stmt).writes) touched_by_threads.push_back(buffer);
-    }
     if (const auto* mma = stmt.as<Mma>()) operands.insert(operands.end(), {mma->a.buffer, mma->b.buffer});
   });
   const auto decodes_operand = [&](const Copy& copy) {
     return copy.src.buffer->type.is_scaled() && copy.dst.buffer->space == Space::fragment &&
            contains(operands, copy.dst.buffer);
   };
-  const auto is_bulk_store = [&](const Copy& copy) {
-    return copy.dst.buffer->space == Space::global && is_bulk(copy) &&
-           !contains(touched_by_threads, copy.dst.buffer);
-  };
   for (Stmt& top : kernel.body) {
     RoleBody& role = *top.as<RoleBody>();
     if (role.role == Role::load) continue;
     role.body = rewrite(std::move(role.body), [&](Stmt stmt) -> Block {
       const auto* copy = stmt.as<Copy>();
-      if (copy == nullptr || decodes_operand(*copy) || is_bulk_store(*copy)) return {std::move(stmt)};
+      if (copy == nullptr || decodes_operand(*copy) || contains(bulk_outputs, copy->dst.buffer))
+        return {std::move(stmt)};
       return build([&] { expand(*copy, stmt.where); });
     });
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "passes/passes.hpp"
+#include "passes/stores.hpp"
 
 namespace microtile::passes {
 namespace {
@@ -14,6 +15,8 @@ struct Hazards {
   /// The tiles that bulk stores are reading, oldest first if `in_order`.
   std::vector<Buffer> storing;
   bool in_order = true;
+  /// What each unfinished Mma reads, oldest first. A barrier does not end these reads.
+  std::vector<Accesses> multiplying;
 
   void add(const Accesses& more) {
     unordered.reads.insert(unordered.reads.end(), more.reads.begin(), more.reads.end());
@@ -38,6 +41,7 @@ struct Hazards {
 
   Barrier clear_for(const Accesses& next) {
     unordered = {};
+    for (const Accesses& operands : multiplying) add(operands);
     const auto newest = std::find_if(storing.rbegin(), storing.rend(),
                                      [&](const Buffer& tile) { return contains(next.writes, tile); });
     if (newest == storing.rend()) return {};
@@ -62,9 +66,13 @@ class BarrierInserter {
     for (Stmt& stmt : block) {
       if (Block* body = body_of(stmt)) {
         Hazards inside = hazards;
-        if (stmt.as<For>() != nullptr) inside.join(carried(stmt));
+        if (stmt.as<For>() != nullptr) {
+          inside.join(carried(stmt));
+          inside.multiplying = left_multiplying(*body);
+        }
         *body = insert(std::move(*body), inside);
         hazards.join(inside);
+        hazards.multiplying = std::move(inside.multiplying);
       } else {
         const Accesses own = contended(stmt);
         if (hazards.conflicts_with(own)) result.push_back({hazards.clear_for(own), stmt.where});
@@ -73,6 +81,7 @@ class BarrierInserter {
         } else {
           hazards.add(own);
         }
+        follow_mmas(stmt, hazards.multiplying);
       }
       result.push_back(std::move(stmt));
     }
@@ -91,11 +100,25 @@ class BarrierInserter {
     return found;
   }
 
-  /// What one iteration leaves for the next. Iterations, like blocks, write different parts of an output.
+  void follow_mmas(const Stmt& stmt, std::vector<Accesses>& multiplying) const {
+    if (stmt.as<Mma>() != nullptr) multiplying.push_back(contended(stmt));
+    if (const auto* wait = stmt.as<MmaWait>(); wait != nullptr && wait->pending < std::ssize(multiplying))
+      multiplying.erase(multiplying.begin(), multiplying.end() - wait->pending);
+  }
+
+  std::vector<Accesses> left_multiplying(const Block& body) const {
+    std::vector<Accesses> multiplying;
+    walk(body, [&](const Stmt& stmt) { follow_mmas(stmt, multiplying); });
+    return multiplying;
+  }
+
+  /// What one iteration leaves for the next. Stores that move with the loop write different elements.
   Hazards carried(const Stmt& loop) const {
     Hazards left{contended(loop)};
+    const std::vector<Buffer> overwritten = overwritten_arrays(*loop.as<For>());
     std::erase_if(left.unordered.writes, [&](const Buffer& buffer) {
-      return buffer->space == Space::global && !contains(left.unordered.reads, buffer);
+      return buffer->space == Space::global && !contains(left.unordered.reads, buffer) &&
+             !contains(overwritten, buffer);
     });
     walk(*body_of(loop), [&](const Stmt& stmt) {
       if (const Copy* store = as_bulk_store(stmt)) left.storing.push_back(store->src.buffer);

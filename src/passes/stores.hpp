@@ -1,0 +1,17 @@
+// Questions about a kernel's stores to global memory.
+#pragma once
+
+#include <vector>
+
+#include "passes/passes.hpp"
+
+namespace microtile::passes {
+
+/// The arrays in which every iteration of a loop assigns to the same elements.
+std::vector<ir::Buffer> overwritten_arrays(const ir::For& loop);
+
+/// The arrays that can be left to the copy engine. Nothing orders its stores with the threads' accesses or
+/// with each other, and it faults on a negative origin.
+std::vector<ir::Buffer> arrays_for_bulk_stores(const ir::Kernel& kernel, const CopyPredicate& is_bulk);
+
+}  // namespace microtile::passes
