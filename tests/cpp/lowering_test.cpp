@@ -1,0 +1,266 @@
+// The programs that the compiler refuses, and what its passes promise of those that it lowers.
+#include <sstream>
+
+#include "ir/printer.hpp"
+#include "ir/trace.hpp"
+#include "operands.hpp"
+#include "targets/cuda/module.hpp"
+
+namespace microtile {
+namespace {
+
+namespace T = language;
+using T::Buffer;
+using T::Expr;
+using testing::HasSubstr;
+
+constexpr DType kBf16 = DType::bfloat16;
+constexpr DType kFloat = DType::float32;
+
+class Lowering : public testing::Test {
+ protected:
+  static Buffer matrix(const char* name) {
+    return ir::make_array(name, {.dtype = kBf16, .rank = 2, .unit_axis = 1, .alignment = 16});
+  }
+
+  ir::Kernel lower(const std::function<void()>& body, T::KernelOptions options = {}) {
+    const auto program = [&](std::span<const Buffer>) {
+      const T::Kernel block({4}, options);
+      index = block[0];
+      split = block.split();
+      body();
+    };
+    return cuda::generate_sm90(ir::trace("test", {in, out}, program)).kernel;
+  }
+
+  /// The statements of a role, each cut to its first word but for signals and waits.
+  static std::string outline(const ir::Kernel& kernel, const std::string& role = "compute") {
+    std::istringstream lines(ir::to_string(kernel));
+    std::string text;
+    bool inside = false;
+    for (std::string word, rest; lines >> word && std::getline(lines, rest);) {
+      if (word == "role") inside = rest == " " + role + ":";
+      if (word == "role" || !inside) continue;
+      if (word == "mma_wait" || word == "barrier,") word += rest.substr(0, 2);
+      if (rest.starts_with(" channel")) word += rest.substr(8, 2);
+      text += (text.empty() ? "" : "; ") + word;
+    }
+    return text;
+  }
+
+  void multiply(const Buffer& left) const { T::gemm(left, b, acc, {.transpose_B = true}); }
+
+  void main_loop(int stages, const Expr& row = 0) const {
+    for (const Expr& k : T::Pipelined(in.shape(1) / 64, {.num_stages = stages})) {
+      T::copy(in.at({row, k * 64}), a);
+      T::copy(in.at({0, k * 64}), b);
+      multiply(a);
+    }
+  }
+
+  Buffer in = matrix("in");
+  Buffer out = matrix("out");
+  Buffer a = T::alloc_shared({128, 64}, kBf16, "a");
+  Buffer b = T::alloc_shared({128, 64}, kBf16, "b");
+  Buffer c = T::alloc_shared({128, 64}, kBf16, "c");
+  Buffer vector = T::alloc_shared({64}, kFloat, "vector");
+  Buffer acc = T::alloc_fragment({128, 128}, kFloat, "acc");
+  Expr index;
+  Expr split;
+};
+
+/// The message must also name the line of the program.
+#define EXPECT_PROGRAM_REFUSED(text, ...)                                               \
+  EXPECT_THAT(operands::message_of<CompileError>([&] { lower([&] { __VA_ARGS__; }); }), \
+              testing::AllOf(HasSubstr(text), testing::ContainsRegex("lowering_test.cpp:[0-9]+: ")))
+
+TEST_F(Lowering, RefusesBadRegions) {
+  EXPECT_PROGRAM_REFUSED("1 to 3 axes", T::alloc_shared({2, 2, 2, 2}, kFloat));
+  EXPECT_PROGRAM_REFUSED("multiple of 32 for mxfp4", T::alloc_shared({8, 48}, parse_format("mxfp4")));
+  EXPECT_PROGRAM_REFUSED("gives the copy a size", T::copy(in, out));
+  EXPECT_PROGRAM_REFUSED("cannot copy [128, 64] of a to [128, 128] of acc", T::copy(a, acc));
+  EXPECT_PROGRAM_REFUSED("copied to itself", T::copy(a, a));
+  EXPECT_PROGRAM_REFUSED("indices 100 to 131 leave axis 0 of a", T::clear(a.slice({100, 0}, {32, 64})));
+  EXPECT_PROGRAM_REFUSED("vector has 1 axes, too few", T::gemm(a, vector.slice({0}, {64, 128}), acc));
+  EXPECT_PROGRAM_REFUSED("got shape [128, 0]", multiply(a), T::gemm(a.slice({0, 0}, {128, 0}), b, acc));
+  EXPECT_PROGRAM_REFUSED("stale is an argument of another program", T::copy(matrix("stale").at({0, 0}), a));
+  EXPECT_REFUSED(CompileError, lower([&] { T::copy(T::Region(in, {}, {128, 64}), a); }), "takes 2 indices");
+  EXPECT_REFUSED(CompileError, lower([&] { T::reduce_sum(a, Buffer()); }), "left out");
+}
+
+TEST_F(Lowering, RefusesBadControlFlow) {
+  Expr leaked;
+  for (const bool is_loop : {true, false}) {
+    const auto leak = [&] {
+      const T::If scope(index > 1);
+      leaked = is_loop ? *T::Serial(4).begin() : T::let("local", index + 1);
+    };
+    EXPECT_PROGRAM_REFUSED("outside the loop or scope", leak(), T::fill(vector, leaked));
+  }
+  EXPECT_PROGRAM_REFUSED("step must be positive", const T::Serial loop(0, 4, 0));
+  EXPECT_PROGRAM_REFUSED("must be an integer", const T::Serial loop(4.0F));
+  EXPECT_PROGRAM_REFUSED("only stores", const T::ParallelScope box({4}); T::clear(a));
+  EXPECT_PROGRAM_REFUSED("can be read, not vector", const T::If scope(vector(0) > 0));
+  EXPECT_PROGRAM_REFUSED("one Kernel only", const T::Kernel again({1}));
+  const auto conditional_sum = [&] {
+    const T::If scope(index > 0);
+    T::sum_splits(acc);
+  };
+  EXPECT_REFUSED(CompileError, lower(conditional_sum, {.splits = 2}), "under a condition");
+}
+
+TEST_F(Lowering, RefusesMapsThatRaceOrCrossThreads) {
+  const Buffer square = T::alloc_fragment({8, 8}, kFloat, "square");
+  const Buffer row = T::alloc_fragment({8}, kFloat, "row");
+  const Buffer columns = T::alloc_fragment({128}, kFloat, "columns");
+  EXPECT_PROGRAM_REFUSED("read at other indices", for (auto [i]
+                                                       : T::Parallel({64})) vector(i) = vector(63 - i));
+  EXPECT_PROGRAM_REFUSED("write one element", for (auto [i, j] : T::Parallel({64, 2})) vector(i) = a(i, j));
+  EXPECT_PROGRAM_REFUSED("an atomic update takes", for (auto [i]
+                                                        : T::Parallel({64})) T::atomic_add(vector(i), 1));
+  EXPECT_PROGRAM_REFUSED("lie in other threads", multiply(a);
+                         for (auto [i, j]
+                              : T::Parallel({128, 128})) out(i, j) = acc(i, j) + acc(j, i));
+  EXPECT_PROGRAM_REFUSED("lie in other threads", T::clear(row);
+                         for (auto [i]
+                              : T::Parallel({8})) vector(i) = row(i - 1));
+  EXPECT_PROGRAM_REFUSED("several warps", multiply(a), T::reduce_sum(acc, columns, {.dim = 0}));
+  // A diagonal says nothing of where the other elements lie.
+  EXPECT_PROGRAM_REFUSED("lie in other threads", T::clear(square);
+                         for (auto [i, j]
+                              : T::Parallel({8, 16})) out(i, j) = square(j / 2, j / 2));
+}
+
+TEST_F(Lowering, RefusesWhatHopperCannotHold) {
+  const auto square_product = [&](int m, int n) {
+    T::gemm(T::alloc_shared({m, 64}, kBf16), T::alloc_shared({n, 64}, kBf16),
+            T::alloc_fragment({m, n}, kFloat), {.transpose_B = true});
+  };
+  EXPECT_PROGRAM_REFUSED("got 48 x 48 x 64", square_product(48, 48));
+  EXPECT_PROGRAM_REFUSED("256 registers in each of 256 threads", square_product(256, 256));
+  EXPECT_REFUSED(CompileError, lower([&] { square_product(192, 208); }, {.threads = 384}),
+                 "needs 134 registers, and each of 384 threads has 128");
+  EXPECT_PROGRAM_REFUSED("num_stages=7 fits", main_loop(8));
+  EXPECT_PROGRAM_REFUSED("gives each thread 9801 elements", T::clear(T::alloc_fragment({99, 99}, kFloat)));
+  EXPECT_PROGRAM_REFUSED(
+      "multiples of 8 rows",
+      T::gemm(a.slice({0, 8}, {128, 16}), b.slice({0, 0}, {128, 16}), acc, {.transpose_B = true}));
+}
+
+TEST_F(Lowering, KeepsAProductInFlightWhileTheNextSlotIsAwaited) {
+  const ir::Kernel kernel = lower([&] { main_loop(0); });
+  EXPECT_EQ(kernel.rings.at(0).stages, 7);
+  EXPECT_EQ(outline(kernel, "load"), "for; acquire 0; copy; copy; commit 0");
+  EXPECT_EQ(outline(kernel),
+            "if; for; wait 0; mma; mma_wait 1; release_previous 0; mma_wait 0; release_previous 0");
+}
+
+TEST_F(Lowering, ReleasesALoneSlotBeforeItWaitsAgain) {
+  EXPECT_EQ(outline(lower([&] { main_loop(1); })), "for; wait 0; mma; mma_wait 0; release 0");
+}
+
+TEST_F(Lowering, RunsNothingAheadThatAnotherIterationOrStatementNeeds) {
+  const ir::Kernel kernel = lower([&] {
+    for (const Expr& k : T::Pipelined(4)) {
+      multiply(a);
+      T::copy(in.at({0, k * 64}), a);   // Read by the next iteration.
+      T::copy(out.at({0, k * 64}), c);  // The kernel writes its source.
+      T::copy(c, out.at({0, k * 64 + 64}));
+    }
+  });
+  EXPECT_TRUE(kernel.channels.empty());
+}
+
+TEST_F(Lowering, CommitsAChannelBeforeANestedPipeline) {
+  const ir::Kernel kernel = lower([&] {
+    for (const Expr& row : T::Pipelined(4, {.num_stages = 2})) {
+      T::copy(in.at({row, 0}), b);
+      for (const Expr& k : T::Pipelined(8, {.num_stages = 2})) {
+        T::copy(in.at({row, k * 64}), a);
+        multiply(a);
+      }
+      T::copy(in.at({row, 64}), c);
+      multiply(c);
+    }
+  });
+  EXPECT_THAT(outline(kernel, "load"), HasSubstr("acquire 0; copy; commit 0; for;"));
+}
+
+TEST_F(Lowering, MulticastsOnlyWhatEverySplitLoads) {
+  const auto count_multicasts = [&](const std::function<void()>& body) {
+    int count = 0;
+    ir::walk(lower(body, {.splits = 2}).body, [&](const ir::Stmt& stmt) {
+      count += stmt.as<ir::Copy>() != nullptr && stmt.as<ir::Copy>()->multicast ? 1 : 0;
+    });
+    return count;
+  };
+  const auto under = [&](const Expr& condition) {
+    const T::If scope(condition);
+    main_loop(2);
+  };
+  EXPECT_EQ(count_multicasts([&] { main_loop(2, T::let("row", split * 128)); }), 1);
+  EXPECT_EQ(count_multicasts([&] { under(index > 0); }), 2);
+  EXPECT_EQ(count_multicasts([&] { under(T::let("part", index + split) > 0); }), 0);
+}
+
+TEST_F(Lowering, SeparatesSharedAccessesWithinAndAcrossIterations) {
+  const ir::Kernel kernel = lower([&] {
+    for (const Expr& k : T::Serial(4)) {
+      T::copy(in.at({k, 0}), vector);
+      T::copy(vector, out.at({k, 0}));
+    }
+  });
+  EXPECT_EQ(outline(kernel), "for; barrier; map; barrier; map");
+}
+
+TEST_F(Lowering, OverwritesAnOperandOnlyAfterEveryWarpgroupHasFinishedWithIt) {
+  const auto unrelated_barrier = [&] {
+    T::clear(vector);
+    T::copy(vector, out.at({0, 0}));
+  };
+  EXPECT_EQ(outline(lower([&] { multiply(a), unrelated_barrier(), T::clear(a); })),
+            "mma; mma_wait 1; map; barrier; map; mma_wait 0; barrier; map");
+
+  const ir::Kernel carried = lower([&] {
+    T::clear(c);
+    for (const Expr& k : T::Pipelined(4, {.num_stages = 2})) {
+      T::copy(in.at({0, k * 64}), a);
+      T::clear(vector);
+      multiply(a);
+      T::clear(c);
+      multiply(c);
+    }
+  });
+  EXPECT_THAT(outline(carried), HasSubstr("mma; mma_wait 1; barrier; map; barrier; mma"));
+}
+
+TEST_F(Lowering, WaitsForABulkStoreOnlyWhenItsTileIsRefilled) {
+  const ir::Kernel kernel = lower([&] {
+    for (int strip = 0; strip < 3; ++strip) {
+      T::clear(strip == 1 ? b : a);
+      T::copy(strip == 1 ? b : a, out.at({index * 128, strip * 64}));
+    }
+  });
+  EXPECT_EQ(outline(kernel), "map; barrier; copy; map; barrier; copy; barrier, 1; map; barrier; copy");
+}
+
+TEST_F(Lowering, LeavesStoresToThreadsIfTheyMayMeetOrStartBeforeTheEdge) {
+  const auto store = [&](const Expr& row) { T::copy(a, out.at({row, 0})); };
+  const auto in_loop = [&](const Expr& start, int scale) {
+    for (const Expr& i : T::Serial(start, 4)) store(T::let("row", i * scale));
+  };
+  EXPECT_EQ(outline(lower([&] { store(index), store(index + 128); })), "copy; copy");
+  EXPECT_EQ(outline(lower([&] { store(index), store(index + 127); })), "map; barrier; map");
+  EXPECT_EQ(outline(lower([&] { store(index - 1); })), "map");
+  EXPECT_EQ(outline(lower([&] { in_loop(0, 128); })), "for; let; copy");
+  EXPECT_EQ(outline(lower([&] { in_loop(-1, 128); })), "for; let; map");
+  EXPECT_EQ(outline(lower([&] { in_loop(0, 0); })), "for; barrier; map");
+}
+
+TEST(LibraryLowering, StoresALargeDenseProductByTma) {
+  const Tensor x = Tensor::empty({4096, 256}, kBf16);
+  EXPECT_THAT(to_string(explain(gemm, x, x, {.target = Target::sm90})), HasSubstr("strip -> out: TMA"));
+}
+
+}  // namespace
+}  // namespace microtile
