@@ -117,7 +117,7 @@ class Chooser {
     const int least_stages = tiles.threads > 0 ? 2 : 3;
     while (tiles.k > 32 && least_stages * stage_bytes(tiles) > room) tiles.k /= 2;
     const int fitting = room / stage_bytes(tiles);
-    if (fitting < least_stages || (tiles.splits > 1 && tiles.k < 64)) return std::nullopt;
+    if (fitting < 2 || (tiles.splits > 1 && tiles.k < 64)) return std::nullopt;
     if (is_streaming()) {
       const auto wanted = static_cast<int>(ceildiv(kStreamingRingBytes, stage_bytes(tiles)));
       tiles.stages = std::min({std::max(wanted, 3), fitting, 8});

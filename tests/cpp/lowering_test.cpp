@@ -262,5 +262,11 @@ TEST(LibraryLowering, StoresALargeDenseProductByTma) {
   EXPECT_THAT(to_string(explain(gemm, x, x, {.target = Target::sm90})), HasSubstr("strip -> out: TMA"));
 }
 
+TEST(LibraryLowering, FindsATileForTheWidestOperandsAndAQuantizedResult) {
+  const Tensor x = Tensor::empty({256, 256}, kFloat);
+  const GemmOptions options{.out_dtype = parse_format("mxfp4"), .target = Target::sm90};
+  EXPECT_GE(explain(gemm, x, x, options).kernels.at(0).stages, 2);
+}
+
 }  // namespace
 }  // namespace microtile
