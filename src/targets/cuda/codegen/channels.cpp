@@ -35,13 +35,19 @@ std::string mailbox_barrier(Emitter& emitter, int mailbox) {
   return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + mailbox);
 }
 
-int arrivals(const Emitter& emitter, const std::vector<Role>& roles) {
+/// A staging thread arrives once for its stores and once for its asynchronous copies.
+int commits(const Emitter& emitter, const Channel& channel) {
   int count = 0;
-  for (const Role role : roles) count += emitter.threads_of(role) / kWarpSize;
+  for (const Role role : channel.writers) count += role == Role::load ? 1 : 2 * emitter.threads_of(role);
   return count;
 }
 
-int sharers(const Kernel& kernel, const Channel& channel) { return channel.spans_splits ? kernel.splits : 1; }
+/// Every reading thread of this block arrives, and every reading warp of the others.
+int releases(const Emitter& emitter, const Channel& channel) {
+  int threads = 0;
+  for (const Role role : channel.readers) threads += emitter.threads_of(role);
+  return threads + (channel.spans_splits ? (emitter.kernel.splits - 1) * threads / kWarpSize : 0);
+}
 
 bool has_multicast(const Kernel& kernel) {
   return std::any_of(kernel.channels.begin(), kernel.channels.end(),
@@ -70,9 +76,9 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
       bytes += emitter.shared_layout(tile).bytes();
     return emitter.out.line("mt::arrive_expecting({}, {});", full, bytes);
   }
-  if (emitter.copies_async) emitter.out.line("mt::expect_copies({});", full);
+  emitter.out.line("mt::arrive_after_copies({});", full);
   if (threads_feed_tensor_cores(emitter, channel)) emitter.out.line("mt::fence_async();");
-  emitter.out.line("mt::arrive<1>({}, true);", full);
+  emitter.out.line("mt::arrive({}, true);", full);
 }
 
 }  // namespace
@@ -111,10 +117,8 @@ void emit_barrier_setup(Emitter& emitter) {
     const Channel& channel = kernel.channels[index];
     out.open(fmt::format("ROLLED for (int n = warp; n < {}; n += {})", kernel.rings[channel.ring].stages,
                          emitter.report.threads / kWarpSize));
-    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, slot),
-             arrivals(emitter, channel.writers));
-    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, slot),
-             arrivals(emitter, channel.readers) * sharers(kernel, channel));
+    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, slot), commits(emitter, channel));
+    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, slot), releases(emitter, channel));
     out.close();
   }
   int mailbox = 0;
@@ -153,10 +157,15 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
     case Signal::Kind::release:
     case Signal::Kind::release_previous: {
       const Expr previous = if_then_else(slot == 0, emitter.kernel.rings[channel.ring].stages, slot) - 1;
-      return out.line(
-          "mt::arrive<{}>({}, {});", sharers(emitter.kernel, channel),
-          empty_barrier(emitter, signal.channel, signal.kind == Signal::Kind::release ? slot : previous),
-          signal.condition.defined() ? out.text(signal.condition) : "true");
+      const std::string empty =
+          empty_barrier(emitter, signal.channel, signal.kind == Signal::Kind::release ? slot : previous);
+      const std::string condition = signal.condition.defined() ? out.text(signal.condition) : "true";
+      out.line("mt::arrive({}, {});", empty, condition);
+      if (channel.spans_splits) {
+        out.line("mt::arrive_in_other_blocks<{}>({}, {}, {});", emitter.kernel.splits, empty,
+                 out.text(emitter.kernel.split_index), condition);
+      }
+      return;
     }
   }
 }

@@ -110,7 +110,7 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   if (role == Role::load) emit_last_lap(emitter);
   if (role == Role::compute && emitter.has_bulk_stores)
     out.line("if (thread == 0) mt::wait_for_stores<0>();");
-  if (role == Role::stage && emitter.copies_async) out.line("mt::wait_for_copies();");
+  if (role == Role::stage) out.line("mt::wait_for_copies();");
 }
 
 void emit_roles(Emitter& emitter) {

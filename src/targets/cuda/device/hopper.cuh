@@ -60,28 +60,26 @@ DEVICE u32 in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
-// One arrival for the whole warp, in this block or in each of a cluster's. It is predicated because a branch
-// would make ptxas serialise the wgmmas around it.
-template <int Blocks>
+// Arrivals are predicated, because a branch would make ptxas serialise the wgmmas around it.
 DEVICE void arrive(u32 barrier, bool condition) {
+  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
+         "r"(u32(condition)));
+}
+// One arrival for the whole warp, in each block of the cluster but this one.
+template <int Blocks>
+DEVICE void arrive_in_other_blocks(u32 barrier, u32 rank, bool condition) {
   const u32 lane = threadIdx.x % 32;
-  const u32 arrives = condition && lane < Blocks;
   __syncwarp();
-  if constexpr (Blocks == 1) {
-    MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
-           "r"(arrives));
-  } else {
-    MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
-               in_block(barrier, lane % Blocks)),
-           "r"(arrives));
-  }
+  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+             in_block(barrier, lane % Blocks)),
+         "r"(u32(condition && lane < Blocks && lane != rank)));
 }
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   MT_PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
 }
-// Holds the barrier's phase open until this thread's asynchronous copies have landed.
-DEVICE void expect_copies(u32 barrier) {
-  MT_PTX("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier));
+// Arrives when this thread's asynchronous copies, if any, have landed.
+DEVICE void arrive_after_copies(u32 barrier) {
+  MT_PTX("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier));
 }
 
 DEVICE void prefetch(const TensorMap& map) { MT_PTX("prefetch.tensormap [%0];" ::"l"(&map)); }
