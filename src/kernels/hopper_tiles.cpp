@@ -11,7 +11,7 @@ namespace {
 
 using Axis = GemmTiles::Axis;
 
-/// Up to this many rows, one tile takes them all and the weights are streamed once.
+/// A tile of up to this many rows is bound by the weights that stream through it.
 constexpr int kStreamingRows = 64;
 /// The compiler reorders K for this many rows, which takes a second copy of their tile.
 constexpr int kReorderedRows = 16;
@@ -39,7 +39,7 @@ class Chooser {
     std::optional<GemmTiles> best;
     for (GemmTiles tiles : shapes()) {
       const bool splits_k = may_split_k && tiles.split_axis == Axis::k;
-      const int most_splits = !splits_k ? tiles.splits : is_streaming() ? 8 : 2;
+      const int most_splits = !splits_k ? tiles.splits : streams(tiles) ? 8 : 2;
       for (; tiles.splits <= most_splits; tiles.splits *= 2) {
         const auto sized = with_pipeline(tiles);
         if (sized && (!best || clocks(*sized) < clocks(*best))) best = sized;
@@ -51,7 +51,7 @@ class Chooser {
   }
 
  private:
-  bool is_streaming() const { return problem_.total_rows <= kStreamingRows; }
+  static bool streams(const GemmTiles& tiles) { return tiles.m <= kStreamingRows; }
 
   /// How many bfloat16 terms the compiler makes of an operand; none if the tensor cores take it as it is.
   int terms(Type type) const {
@@ -72,7 +72,7 @@ class Chooser {
     // own.
     const bool has_room =
         problem_.precision != Precision::highest && !out_.is_scaled() && terms(a_) == 0 && terms(b_) <= 1;
-    if (is_streaming()) {
+    if (problem_.total_rows <= kStreamingRows) {
       const int rows =
           std::max(8, static_cast<int>(std::bit_ceil(static_cast<unsigned>(problem_.total_rows))));
       std::vector<GemmTiles> shapes = {{rows, 128}, {rows, 64}};
@@ -81,6 +81,8 @@ class Chooser {
       return shapes;
     }
     std::vector<GemmTiles> shapes = {{128, 128}};
+    // A small product needs small tiles to reach every core.
+    if (b_.is_scaled()) shapes.insert(shapes.end(), {{kStreamingRows, 128}, {kStreamingRows, 64}});
     // Neighbours fetch the larger operand once for both.
     if (has_room && terms(b_) > 0) shapes.push_back({.m = 256, .n = 128, .splits = 2, .split_axis = Axis::n});
     if (has_room && terms(b_) == 0)
@@ -104,21 +106,21 @@ class Chooser {
     int room =
         kSharedBytes - (tiles.splits_along(Axis::k) - 1 + (out_.is_scaled() ? 1 : 0)) * tiles.m * tiles.n * 4;
     // Straight from registers, the rows of such a result would be written in halves of a sector.
-    if (!is_streaming() && terms(a_) + terms(b_) == 0 && !out_.is_scaled() &&
+    if (!streams(tiles) && terms(a_) + terms(b_) == 0 && !out_.is_scaled() &&
         tiles.splits_along(Axis::k) == 1) {
       tiles.store_n = kStoreRowBytes * 8 / out_.bits();
       room -= 2 * tiles.m * kStoreRowBytes;
     }
-    // Sixteen scales are wide enough for TMA.
-    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 16 * b_.format().block
+    // At 512, the scales of every format are wide enough for TMA.
+    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 512
                             : b_.bits() <= 8                            ? 256
                                                                         : 128;
-    tiles.k = is_streaming() ? streaming_k : b_.bits() <= 8 ? 128 : 64;
+    tiles.k = streams(tiles) ? streaming_k : b_.bits() <= 8 ? 128 : 64;
     const int least_stages = tiles.threads > 0 ? 2 : 3;
     while (tiles.k > 32 && least_stages * stage_bytes(tiles) > room) tiles.k /= 2;
     const int fitting = room / stage_bytes(tiles);
     if (fitting < 2 || (tiles.splits > 1 && tiles.k < 64)) return std::nullopt;
-    if (is_streaming()) {
+    if (streams(tiles)) {
       const auto wanted = static_cast<int>(ceildiv(kStreamingRingBytes, stage_bytes(tiles)));
       tiles.stages = std::min({std::max(wanted, 3), fitting, 8});
     }
