@@ -148,7 +148,9 @@ std::string Names::fresh(const std::string& hint) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   std::string stem = hint.substr(0, kLongestName);
   for (char& c : stem) c = is_letter(c) || (c >= '0' && c <= '9') ? c : '_';
-  if (stem.empty() || !is_letter(stem[0])) stem.insert(0, "v");
+  // A device's compiler predefines hundreds of macros, under a few prefixes.
+  const bool may_be_macro = stem.starts_with("cuda") || stem.starts_with("CU") || stem.starts_with("NV");
+  if (stem.empty() || !is_letter(stem[0]) || may_be_macro) stem.insert(0, "v");
   std::string name = stem;
   for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
   return name;

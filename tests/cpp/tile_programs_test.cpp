@@ -138,7 +138,7 @@ Problem odd_elementwise() {
             const Expr row = T::let("thread", block[0] * 7);
             const Expr column = T::let("2 */ float", block[1] * 13);
             const Buffer tile = T::alloc_shared({7, 13}, DType::float16, "shared");
-            const Buffer weights = T::alloc_fragment({13}, kFloat, "");
+            const Buffer weights = T::alloc_fragment({13}, kFloat, "cudaStreamLegacy");
             T::copy(x[0].at({row, column}), tile);
             T::copy(x[1].at({column}), weights);
             for (const auto& [i, j] : T::Parallel({7, 13})) {
