@@ -72,10 +72,9 @@ class Builder {
   }
 
   Block& block() {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (Block* body = body_of(*scope)) return *body;
-    }
-    return kernel.body;
+    // An open Parallel is always the innermost scope, and has no body of its own.
+    const std::size_t depth = scopes_.size() - (in_parallel() ? 1 : 0);
+    return depth == 0 ? kernel.body : *body_of(scopes_[depth - 1]);
   }
 
   static inline thread_local Builder* current_ = nullptr;

@@ -85,8 +85,10 @@ void quantize(const Copy& copy, Location where) {
   }
   const T::ParallelScope box(copy.src.shape, where);
   const Expr multiplier = element(multipliers, block_of(box.axes(), format));
+  // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
+  const Expr is_number = multiplier == multiplier;
   element(data_region(copy.dst), box.axes()) =
-      if_then_else(multiplier == multiplier, element(values, box.axes()) * multiplier, 0.0F);
+      if_then_else(is_number, element(values, box.axes()) * multiplier, 0.0F);
 }
 
 void expand(const Copy& copy, Location where) {

@@ -51,7 +51,7 @@ void check_random_trees(DType dtype, int largest_leaf) {
     Bindings bindings;
     Substitution constants;
     for (const int multiple : {1, 3, 4}) {
-      const auto value = static_cast<Int>((static_cast<int>(random() % largest_leaf) - 1) * multiple);
+      const auto value = (static_cast<Int>(random() % largest_leaf) - 1) * multiple;
       const Expr leaf = variable("x", dtype, value > 0 || std::is_signed_v<Int> ? multiple : 1);
       leaves.push_back({leaf, value});
       bindings[leaf.get()] = value;

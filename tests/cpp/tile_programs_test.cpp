@@ -151,9 +151,9 @@ Problem odd_elementwise() {
 Problem integer_arithmetic() {
   const auto expected = [](int i, int j) {
     const std::uint32_t hash = static_cast<std::uint32_t>(i * 50 + j) * 2654435761U;
-    const std::int64_t wide = std::int64_t{j - 25} * 3000000000;
+    const std::int64_t wide = std::int64_t{j - 25} * 3000000000 / 1000000007;
     return static_cast<double>(hash * 3U % 3U + hash * 256U / 256U % 1000U + (hash >> 24) * 2) +
-           static_cast<std::int8_t>(hash) + static_cast<double>(wide / 1000000007) + ((j - 25) >> 1);
+           static_cast<std::int8_t>(hash) + static_cast<double>(wide) + ((j - 25) >> 1);
   };
   return {{}, {6, 50}, tabulate(6, 50, expected), [](Buffers x) {
             const T::Kernel block({1});
