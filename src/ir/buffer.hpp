@@ -26,7 +26,7 @@ struct ArraySignature {
   /// A power of two up to 16 that divides, in bytes, the address, the length of the unit axis and every other
   /// stride. It may be less than an element.
   int alignment = 1;
-  /// Every axis longer than one has a positive stride.
+  /// No axis is empty, and every axis longer than one has a positive stride.
   bool ascending = true;
   /// The last axis ends on a byte boundary.
   bool whole_bytes = true;

@@ -112,9 +112,7 @@ class Chooser {
       room -= 2 * tiles.m * kStoreRowBytes;
     }
     // At 512, the scales of every format are wide enough for TMA.
-    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 512
-                            : b_.bits() <= 8                            ? 256
-                                                                        : 128;
+    const int streaming_k = b_.bits() == 4 && tiles.m <= kReorderedRows ? 512 : b_.bits() <= 8 ? 256 : 128;
     tiles.k = streams(tiles) ? streaming_k : b_.bits() <= 8 ? 128 : 64;
     const int least_stages = tiles.threads > 0 ? 2 : 3;
     while (tiles.k > 32 && least_stages * stage_bytes(tiles) > room) tiles.k /= 2;

@@ -54,7 +54,7 @@ Array strided_array(const Tensor& memory, DType dtype, const Shape& shape) {
     const std::int64_t stride = extent > 1 ? memory.strides()[axis] : 0;
     array.ref.strides[axis] = is_unit ? 1 : stride;
     offsets |= static_cast<std::uintptr_t>(is_unit ? extent : stride) * unit_bytes(dtype);
-    if (extent > 1 && stride <= 0) signature.ascending = false;
+    if (extent == 0 || (extent > 1 && stride <= 0)) signature.ascending = false;
   }
   signature.alignment = signature.whole_bytes ? 1 << std::countr_zero(offsets) : 1;
   return array;
@@ -108,7 +108,7 @@ std::string describe(const ir::ArraySignature& array) {
   if (array.layout != ScaleLayout::row_major) text += fmt::format(" in layout {}", name(array.layout));
   text += array.unit_axis < 0 ? ", no unit stride" : fmt::format(", unit stride on axis {}", array.unit_axis);
   text += fmt::format(", aligned to {}", array.alignment);
-  if (!array.ascending) text += ", strides of any sign";
+  if (!array.ascending) text += ", empty or with strides of any sign";
   if (!array.whole_bytes) text += ", rows that end inside a byte";
   if (array.huge) text += ", an axis of 2^28 or more";
   return text;

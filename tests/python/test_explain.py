@@ -146,3 +146,11 @@ def test_peak_memory_is_what_was_explained(cuda, rng, types, m):
     assert peak <= memory_bound(m, n, k)
     assert peak == pytest.approx(mt.explain(mt.gemm, a, b, out=out).scratch_bytes, abs=4096)
     assert after["requested_bytes.all.current"] <= before
+
+
+def test_an_empty_operand_gets_no_tensor_map():
+    """The driver cannot describe one, and a copy through a blank map would fault."""
+    a, b = operands.blank(BF16, (4, 0)), operands.blank(BF16, (128, 0))
+    (kernel,) = mt.explain(mt.gemm, a, b, target="sm90").kernels
+    assert not any("TMA" in line for line in kernel.instructions)
+    assert any("it is empty" in note for note in kernel.notes)

@@ -19,7 +19,6 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec, const ir::ArraySignature&
                             const ir::ArrayRef& array) {
   TensorMap map{};
   const int rank = signature.rank;
-  if (std::count(array.shape.begin(), array.shape.begin() + rank, 0) != 0) return map;
 
   // The driver lists axes from the innermost, and leaves out that one's stride.
   const int bits = info(signature.dtype).bits;

@@ -106,15 +106,6 @@ TEST_F(Driver, PassesTheGridAndParametersThatAModuleDeclares) {
   EXPECT_EQ(launches, 1);
 }
 
-TEST_F(Driver, AnEmptyArrayGetsAZeroedMap) {
-  std::uint32_t box_bytes = 1;
-  state().on_launch = [&](const LaunchConfig&, void** values) {
-    box_bytes = parameter<stand_in::TensorMap>(values, 7).box[0];
-  };
-  launch({2, 8, 0});
-  EXPECT_EQ(box_bytes, 0);
-}
-
 TEST_F(Driver, CountsEmptyGridsAndRefusesOversizedOnes) {
   EXPECT_EQ(launcher_.count_blocks(bind({5, 0, 64}).arrays, 1), 0);
   EXPECT_THAT(

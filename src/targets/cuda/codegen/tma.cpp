@@ -36,7 +36,7 @@ std::string tma_obstacle(const Copy& copy) {
   if (array.layout != ScaleLayout::row_major) return fmt::format("its layout is {}", name(array.layout));
   if (array.unit_axis != array.rank - 1) return "its last axis is not contiguous";
   if (array.alignment < kTmaAlignment || !array.whole_bytes) return "its rows are not aligned to 16 bytes";
-  if (!array.ascending) return "one of its strides is not positive";
+  if (!array.ascending) return "it is empty, or one of its strides is not positive";
   return array.huge ? "one of its axes is too long" : "";
 }
 
