@@ -129,6 +129,8 @@ BoundArguments bind_arguments(std::span<const Argument> arguments, Target target
     }
     const auto add = [&](Array array) {
       array.signature.alignment = useful_alignment(array.signature, target);
+      // Only a copy engine cares, so on the CPU it would split the cache for nothing.
+      if (target == Target::cpu) array.signature.ascending = false;
       signature.arrays[signature.num_arrays++] = array.signature;
       bound.arrays.push_back(array.ref);
     };
