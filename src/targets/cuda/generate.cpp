@@ -24,21 +24,22 @@ std::vector<std::string> tma_notes(const ir::Kernel& kernel) {
 
 }  // namespace
 
-Module generate_sm90(ir::Kernel kernel) {
-  const auto run = [&](auto pass, const auto&... options) {
+Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
+  const auto run = [&](std::string_view name, auto pass, const auto&... options) {
     kernel = pass(std::move(kernel), options...);
     ir::verify(kernel);
+    if (observer) observer(name, kernel);
   };
-  run(passes::select_instructions, sm90_instructions());
-  run(passes::split_scaled_copies);
-  run(passes::split_roles, fits_tma);
+  run("select_instructions", passes::select_instructions, sm90_instructions());
+  run("split_scaled_copies", passes::split_scaled_copies);
+  run("split_roles", passes::split_roles, fits_tma);
   std::vector<std::string> notes = tma_notes(kernel);
-  run(passes::multicast_loads);
-  run(passes::expand_copies, fits_tma);
-  run(passes::infer_layouts);
-  run(passes::allocate_shared, kSharedCapacity);
-  run(passes::insert_mma_waits);
-  run(passes::insert_barriers);
+  run("multicast_loads", passes::multicast_loads);
+  run("expand_copies", passes::expand_copies, fits_tma);
+  run("infer_layouts", passes::infer_layouts);
+  run("allocate_shared", passes::allocate_shared, kSharedCapacity);
+  run("insert_mma_waits", passes::insert_mma_waits);
+  run("insert_barriers", passes::insert_barriers);
 
   Emitter emitter(kernel);
   std::string entry = emitter.out.fresh_name("microtile_" + kernel.name);
@@ -48,7 +49,8 @@ Module generate_sm90(ir::Kernel kernel) {
   report.notes = std::move(notes);
   report.shared_bytes = kernel.shared_bytes;
   for (const ir::Ring& ring : kernel.rings) report.stages = std::max(report.stages, ring.stages);
-  return {std::move(entry), std::move(source), std::move(kernel), std::move(emitter.tensor_maps),
+  return {std::move(entry),        std::move(source), emitter.out.str(),
+          emitter.out.locations(), std::move(kernel), std::move(emitter.tensor_maps),
           std::move(report)};
 }
 

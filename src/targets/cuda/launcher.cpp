@@ -35,7 +35,7 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec, const ir::ArraySignature&
   }
   const auto box_bytes = static_cast<std::uint32_t>(spec.box_bytes);
   const std::array<std::uint32_t, ir::kMaxRank> box = {box_bytes, static_cast<std::uint32_t>(spec.box_rows),
-                                                       1, 1};
+                                                       static_cast<std::uint32_t>(spec.box_layers), 1};
   constexpr std::array<std::uint32_t, ir::kMaxRank> kSteps = {1, 1, 1, 1};
   // Modes 1, 2 and 3 swizzle 32, 64 and 128 bytes.
   const int swizzle = spec.swizzled ? std::countr_zero(box_bytes / 16) : 0;

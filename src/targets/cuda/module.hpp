@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/kernel.hpp"
@@ -9,9 +11,10 @@
 namespace microtile::cuda {
 
 /// A tiled tensor map over one of the kernel's arrays, of the array's rank (2 or more), with bytes as its
-/// elements. The box is one deep in the leading axes, and what lies past an edge reads as zero.
+/// elements. The box spans the last three axes, and what lies past an edge reads as zero.
 struct TensorMapSpec {
   int array;
+  int box_layers;
   int box_rows;
   int box_bytes;
   /// Swizzled as widely as the box: 32, 64 or 128 bytes.
@@ -29,6 +32,10 @@ struct TensorMapSpec {
 struct Module {
   std::string entry;
   std::string source;
+  /// The end of `source`: the entry point, without the device headers.
+  std::string body;
+  /// For each line of `body`, the line of the tile program that it stems from.
+  std::vector<ir::Location> locations;
   /// As lowered.
   ir::Kernel kernel;
   std::vector<TensorMapSpec> tensor_maps;
@@ -36,8 +43,11 @@ struct Module {
   KernelReport report;
 };
 
+/// Sees the kernel after each pass.
+using PassObserver = std::function<void(std::string_view pass, const ir::Kernel&)>;
+
 /// Lowers a verified kernel for Hopper. The source must be compiled for sm_90a, as C++17, with --fmad=false
 /// and -default-device.
-Module generate_sm90(ir::Kernel kernel);
+Module generate_sm90(ir::Kernel kernel, const PassObserver& observer = {});
 
 }  // namespace microtile::cuda

@@ -125,9 +125,8 @@ std::string Access::read() const {
 void Access::update_atomically(ir::Update update, const std::string& value) const {
   if (width_ < unit_bytes_)
     ir::refuse(emitter_.where, "{} must be aligned to be updated atomically", buffer_->name);
-  emitter_.out.line("if ({}) {}(reinterpret_cast<{}*>({}), {});", inside(0),
-                    update == ir::Update::atomic_add ? "atomicAdd" : "atomicMax",
-                    c_type(buffer_->type.dtype()), pointer(0), value);
+  emitter_.out.line("if ({}) mt::{}({}, {});", inside(0),
+                    update == ir::Update::atomic_add ? "atomic_add" : "atomic_max", pointer(0), value);
 }
 
 void Access::copy_async(const Access& to) const {

@@ -18,7 +18,8 @@ constexpr int kMostBesideTwoGroups = 160;
 
 Emitter::Emitter(const Kernel& lowered)
     : kernel(lowered),
-      out([this](const Expr& load) { return Access(*this, load->buffer, load->args, 1).read(); }),
+      where(lowered.where),
+      out([this](const Expr& load) { return Access(*this, load->buffer, load->args, 1).read(); }, where),
       written(accesses(lowered.body).writes) {
   for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) {
     slots.push_back(out.verbatim(out.fresh_name("slot")));

@@ -18,6 +18,8 @@ struct Emitter {
   explicit Emitter(const ir::Kernel& lowered);
 
   const ir::Kernel& kernel;
+  /// The statement being emitted.
+  ir::Location where;
   Source out;
   /// The arrays and tiles that the kernel writes.
   std::vector<ir::Buffer> written;
@@ -35,11 +37,10 @@ struct Emitter {
   std::map<std::string, std::string> helpers;
   KernelReport report;
 
-  // The role and the statement being emitted.
+  // The role being emitted.
   ir::Role role = ir::Role::compute;
   ir::Expr thread;
   int num_threads = 0;
-  ir::Location where{};
   /// Whether the stage role, which is emitted before the compute role, copies asynchronously.
   bool copies_async = false;
   int mailboxes = 0;

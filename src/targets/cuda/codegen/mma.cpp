@@ -39,8 +39,7 @@ std::string ptx_name(const MmaInstruction& instruction, int n) {
 
 /// Defines the function for one width of an instruction, and returns its name.
 std::string wrapper(Emitter& emitter, const MmaInstruction& instruction, int n, bool from_registers) {
-  std::string function = "wgmma_" + ptx_name(instruction, n);
-  std::replace(function.begin(), function.end(), '.', '_');
+  const std::string function = fmt::format("wgmma<{}, {}, false, false>", n, c_type(instruction.operand));
   const int sums = n / 2;
   std::vector<std::string> numbers;
   std::vector<std::string> constraints;
@@ -54,14 +53,14 @@ std::string wrapper(Emitter& emitter, const MmaInstruction& instruction, int n, 
   // Only 16-bit operands in shared memory have a flag to transpose them.
   const char* transposes = info(instruction.operand).bits != 16 ? "" : from_registers ? ", 0" : ", 0, 0";
   emitter.helpers[function + (from_registers ? "r" : "s")] = fmt::format(
-      "DEVICE void {0}(float* d, {1} a, u64 b, bool keep) {{\n"
+      "template <>\nDEVICE void {0}(float* d, {1} a, u64 b, bool keep) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.u32 p, %{2}, 0; wgmma.mma_async.sync.aligned.{3} {{{4}}}, "
       "\"\n"
       "      \"{5}, %{6}, p, 1, 1{7};}}\" :{8}\n"
       "      : \"r\"(u32(keep)), \"l\"(b), {9});\n"
       "}}\n",
-      function, from_registers ? "const u32*" : "u64", sums, ptx_name(instruction, n),
-      fmt::join(numbers, ","), first, sums + 1, transposes, fmt::join(constraints, ","),
+      function, from_registers ? "u32*" : "u64", sums, ptx_name(instruction, n), fmt::join(numbers, ","),
+      first, sums + 1, transposes, fmt::join(constraints, ","),
       from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
   return "mt::" + function;
 }

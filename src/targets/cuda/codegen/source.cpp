@@ -24,7 +24,7 @@ constexpr const char* kReserved =
     "static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
     "union unsigned "
     "using virtual void volatile wchar_t while xor xor_eq "
-    "NULL DEVICE UNROLL ROLLED mt threadIdx blockIdx fabsf expf erff rsqrtf atomicAdd atomicMax "
+    "NULL DEVICE UNROLL ROLLED mt threadIdx blockIdx fabsf expf erff rsqrtf sqrtf logf tanhf rintf floorf "
     "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
     "largest "
     "reg "
@@ -59,10 +59,12 @@ std::string c_type(DType dtype) {
   return fmt::format("mt::{}{}", name(dtype).front(), info(dtype).bits);
 }
 
-Source::Source(LoadPrinter print_load) : print_load_(std::move(print_load)), names_(reserved_words()) {}
+Source::Source(LoadPrinter print_load, const ir::Location& where)
+    : print_load_(std::move(print_load)), where_(where), names_(reserved_words()) {}
 
 void Source::write(const std::string& line) {
   text_ += (line.empty() ? "" : std::string(2 * depth_, ' ')) + line + '\n';
+  locations_.push_back(where_);
 }
 
 void Source::open(const std::string& head) {

@@ -17,7 +17,8 @@ class Source {
  public:
   /// Gives the text of a load.
   using LoadPrinter = std::function<std::string(const ir::Expr&)>;
-  explicit Source(LoadPrinter print_load);
+  /// Each line stems from what `where` holds when it is written.
+  Source(LoadPrinter print_load, const ir::Location& where);
 
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
@@ -42,6 +43,7 @@ class Source {
   const std::string& name(const ir::Buffer& buffer) { return names_.of(buffer); }
   std::string fresh_name(const std::string& hint) { return names_.fresh(hint); }
   const std::string& str() const { return text_; }
+  const std::vector<ir::Location>& locations() const { return locations_; }
 
  private:
   void write(const std::string& line);
@@ -49,6 +51,8 @@ class Source {
   std::string cast_text(const ir::Expr& expr);
 
   LoadPrinter print_load_;
+  const ir::Location& where_;
+  std::vector<ir::Location> locations_;
   ir::Names names_;
   /// Holding the nodes keeps their addresses from being reused.
   std::unordered_map<const ir::ExprNode*, ir::Expr> verbatim_;

@@ -46,7 +46,7 @@ TensorMapSpec tensor_map_of(const Kernel& kernel, const Copy& copy) {
   const auto array =
       std::find(kernel.arrays.begin(), kernel.arrays.end(), array_side(copy).buffer) - kernel.arrays.begin();
   const SharedLayout layout = shared_layout(tile_side(copy).buffer);
-  return {static_cast<int>(array), layout.rows / (copy.multicast ? kernel.splits : 1), layout.slab_bytes,
+  return {static_cast<int>(array), 1, layout.rows / (copy.multicast ? kernel.splits : 1), layout.slab_bytes,
           layout.swizzled};
 }
 

@@ -17,8 +17,8 @@ template <int N>
 DEVICE void pin(float (&registers)[N]) {
   UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+f"(registers[n])); }
 }
-template <int N>
-DEVICE void pin(u32 (&registers)[N]) {
+template <class Word, int N>
+DEVICE void pin(Word (&registers)[N]) {
   UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+r"(registers[n])); }
 }
 
@@ -140,13 +140,18 @@ DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending));
 }
 
-// A K-major operand in rows of Swizzle bytes. `start` counts 16-byte units within the block's own shared
-// memory.
-template <int Swizzle>
+// d[64, N] = (keep ? d : 0) + a * b. `a` is a descriptor or four registers, and a turned operand has K as its
+// rows. Each form needs its own list of operands, so the generator defines those that a kernel uses.
+template <int N, class Operand, bool TurnedA, bool TurnedB, class Sum, class First>
+DEVICE void wgmma(Sum* d, First a, u64 b, bool keep);
+
+// An operand in slabs of Swizzle bytes a row. Only a turned one spans several, which lie SlabBytes apart.
+// `start` counts 16-byte units within the block's own shared memory.
+template <int Swizzle, int SlabBytes = 0>
 DEVICE u64 descriptor(u32 start) {
   constexpr u64 mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
   constexpr u64 eight_rows = 8 * Swizzle / 16;
-  return mode << 62 | eight_rows << 32 | start;
+  return mode << 62 | eight_rows << 32 | (start + (SlabBytes / 16 << 16));
 }
 
 }  // namespace mt

@@ -99,6 +99,24 @@ DEVICE T read_shared(const u8* from) {
   return run[0];
 }
 
+template <class T>
+DEVICE void atomic_add(u8* to, T value) {
+  atomicAdd(reinterpret_cast<T*>(to), value);
+}
+DEVICE void atomic_add(u8* to, float16 value) {
+  asm volatile("red.global.add.noftz.f16 [%0], %1;" ::"l"(to), "h"(u16(value.code)) : "memory");
+}
+DEVICE void atomic_add(u8* to, bfloat16 value) {
+  asm volatile("red.global.add.noftz.bf16 [%0], %1;" ::"l"(to), "h"(u16(value.code)) : "memory");
+}
+template <class T>
+DEVICE void atomic_max(u8* to, T value) {
+  atomicMax(reinterpret_cast<T*>(to), value);
+}
+
+// An index into a tile that is not known to be in range. Only a simulator checks it.
+DEVICE int within(i64 index, int /*extent*/) { return int(index); }
+
 // Writes zeros if the source is outside its array. Narrow pieces go through L1, where their neighbours find
 // them.
 template <int Width>
