@@ -41,6 +41,7 @@ Buffer make_array(std::string name, const ArraySignature& signature) {
     node.tiling[signature.rank - 2] = std::move(placement.row_tiling);
     node.tiling[signature.rank - 1] = std::move(placement.column_tiling);
   }
+  if (signature.fractal_units != 0) node.tiling.back() = {{signature.fractal_units, 1}};
   return make(std::move(node));
 }
 

@@ -34,6 +34,9 @@ struct ArraySignature {
   bool huge = false;
   /// Tiles the last two axes.
   ScaleLayout layout = ScaleLayout::row_major;
+  /// For a fractal matrix, the width of a group of columns, in units; else zero. It tiles the last axis and
+  /// is the stride of the rows. `alignment` then divides the length of a row too.
+  int fractal_units = 0;
 
   bool operator==(const ArraySignature&) const = default;
 };
