@@ -31,6 +31,8 @@ struct Program {
   std::string constants;
   /// Receives a buffer for each argument.
   std::function<void(std::span<const language::Buffer>)> body;
+  /// Tells apart programs whose names and constants read alike, such as two closures. It keys the cache too.
+  std::uint64_t identity = 0;
 };
 
 /// A program compiled for one target and one signature: each argument's type, rank, unit-stride axis and

@@ -24,9 +24,11 @@ class KernelCache {
     std::string_view constants;
     std::span<const runtime::ArgumentSignature> signature;
     Target target;
+    std::uint64_t identity;
 
     bool operator==(const Key& other) const {
       return name == other.name && constants == other.constants && target == other.target &&
+             identity == other.identity &&
              std::equal(signature.begin(), signature.end(), other.signature.begin(), other.signature.end());
     }
   };
@@ -38,8 +40,9 @@ class KernelCache {
   }
 
   /// Returns the kernel of whichever thread came first.
-  const std::shared_ptr<const State>& insert(const std::shared_ptr<const State>& kernel) {
-    const Key key{kernel->report.name, kernel->report.constants, kernel->signature, kernel->target};
+  const std::shared_ptr<const State>& insert(const std::shared_ptr<const State>& kernel,
+                                             std::uint64_t identity) {
+    const Key key{kernel->report.name, kernel->report.constants, kernel->signature, kernel->target, identity};
     const std::unique_lock lock(mutex_);
     return kernels_.try_emplace(key, kernel).first->second;
   }
@@ -48,7 +51,7 @@ class KernelCache {
   struct Hash {
     std::size_t operator()(const Key& key) const {
       const std::hash<std::string_view> hash_text;
-      std::size_t hash = hash_text(key.name) * 31 + hash_text(key.constants);
+      std::size_t hash = hash_text(key.name) * 31 + hash_text(key.constants) + key.identity;
       for (const runtime::ArgumentSignature& argument : key.signature) {
         for (int i = 0; i < argument.num_arrays; ++i) {
           const ir::ArraySignature& array = argument.arrays[i];
@@ -158,12 +161,14 @@ const std::shared_ptr<const State>& find_kernel(const Program& program, std::spa
                                                 const BoundArguments& bound, Target target) {
   // Never destroyed: other threads may still be launching as the process exits.
   static auto* const cache = new KernelCache;
-  if (const auto* kernel = cache->find({program.name, program.constants, bound.signature, target})) {
+  if (const auto* kernel =
+          cache->find({program.name, program.constants, bound.signature, target, program.identity})) {
     return *kernel;
   }
   // No lock is held while the program's own code runs. Threads that race both trace, which is quick; the slow
   // step, building the binary, is done once, by the kernel that is kept.
-  return cache->insert(std::make_shared<const State>(program, arguments, bound.signature, target));
+  return cache->insert(std::make_shared<const State>(program, arguments, bound.signature, target),
+                       program.identity);
 }
 
 void check_target_runs_on(Target target, Device device) {
