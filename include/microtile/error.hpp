@@ -24,4 +24,9 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A simulator found a fault in a kernel, such as a race, a deadlock or a read of uninitialised memory.
+struct SimulationError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace microtile

@@ -42,12 +42,21 @@ class CompiledKernel {
   struct State;
   explicit CompiledKernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
+  const std::string& name() const;
+  Target target() const;
+
   /// The program as traced.
   std::string ir() const;
+  /// The passes that lowered it, in order; none on the CPU.
+  const std::vector<std::string>& passes() const;
+  /// The program after one of `passes()`.
+  std::string ir(std::string_view after_pass) const;
   /// The generated source; empty on the CPU, which executes tile operations directly.
   const std::string& source() const;
-  /// The machine code, built on first use. It needs the target's compiler but no device.
+  /// The machine code, built on first use. It needs the target's compiler but no device. A simulator's is
+  /// that of the target it stands in for.
   const std::string& binary() const;
+  /// Builds the machine code to count its registers, or has a note that the target's compiler is missing.
   const KernelReport& report() const;
 
   /// Refuses arguments of another signature, or on a device that the target does not run on.
@@ -68,7 +77,8 @@ class Queue {
   /// Records instead of running. Tensors that it makes have no memory.
   Queue(Target target, Device device, Explanation& explanation);
 
-  Target target() const { return target_; }
+  /// What to plan for. It is never a simulator, which runs the plans of its hardware.
+  Target target() const { return hardware(target_); }
   /// An explanation without the device assumes the target's usual size.
   int num_cores() const;
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,10 @@ struct KernelReport {
   int threads = 0;
   int shared_bytes = 0;
   int stages = 0;
+  /// What the assembler gave each thread, and the bytes that it stores to memory for want of registers.
+  /// Absent on the CPU, in an Explanation, and where the target's compiler is missing.
+  std::optional<int> registers;
+  std::optional<int> spill_bytes;
 };
 
 /// What an operation would run.

@@ -5,7 +5,7 @@ y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias
 """
 
 from . import _nvrtc
-from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, __version__
+from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, SimulationError, __version__
 from ._ops import dequantize, explain, gemm, quantize
 from ._scaled_tensor import ScaledTensor, concatenate
 
@@ -16,6 +16,7 @@ __all__ = [
     "Explanation",
     "KernelReport",
     "ScaledTensor",
+    "SimulationError",
     "__version__",
     "concatenate",
     "dequantize",

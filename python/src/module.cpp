@@ -16,6 +16,8 @@ void bind_errors(nb::module_& module) {
   };
   publish(nb::exception<CompileError>(module, "CompileError", PyExc_RuntimeError),
           "A kernel cannot be built for its target.");
+  publish(nb::exception<SimulationError>(module, "SimulationError", PyExc_RuntimeError),
+          "A simulator found a fault in a kernel.");
   publish(nb::exception<DeviceError>(module, "DeviceError", PyExc_RuntimeError),
           "The device, its driver or its compiler is missing, unsupported or reported a failure.");
 
@@ -58,8 +60,8 @@ void bind_reports(nb::module_& module) {
       .def("__repr__", print);
 
   nb::class_<CompiledKernel>(module, "CompiledKernel")
-      .def_prop_ro("name", [](const CompiledKernel& self) { return self.report().name; })
-      .def_prop_ro("ir", &CompiledKernel::ir)
+      .def_prop_ro("name", [](const CompiledKernel& self) { return self.name(); })
+      .def_prop_ro("ir", [](const CompiledKernel& self) { return self.ir(); })
       .def_prop_ro("source", &CompiledKernel::source)
       .def("binary", binary_of);
 

@@ -50,7 +50,7 @@ constexpr Names<4> kScaleRules = {"floor", "ceil", "even", "rceil"};
 constexpr Names<4> kScaleLayouts = {"row_major", "nvidia_128x4", "amd_32x8", "ascend_zz"};
 constexpr Names<3> kPrecisions = {"highest", "high", "fast"};
 constexpr Names<4> kActivations = {"none", "relu", "gelu", "silu"};
-constexpr Names<2> kTargets = {"cpu", "sm90"};
+constexpr Names<3> kTargets = {"cpu", "sm90", "sim:sm90"};
 
 template <class Rows>
 std::vector<std::string_view> names_of(const Rows& rows) {

@@ -1,6 +1,7 @@
 #include "runtime/compiled_kernel.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <shared_mutex>
@@ -10,6 +11,7 @@
 #include "ir/trace.hpp"
 #include "microtile/error.hpp"
 #include "runtime/disk_cache.hpp"
+#include "targets/cuda/nvrtc.hpp"
 
 namespace microtile {
 namespace {
@@ -98,42 +100,74 @@ State::State(const Program& program, std::span<const Argument> arguments,
   if (target == Target::cpu) {
     report = executable.emplace(traced).report();
   } else {
-    report = launcher.emplace(cuda::generate_sm90(traced)).module().report;
+    const auto record = [&](std::string_view pass, const ir::Kernel&) { passes.emplace_back(pass); };
+    report = launcher.emplace(cuda::generate_sm90(traced, record)).module().report;
   }
   report.name = program.name;
   report.constants = program.constants;
 }
 
-const std::string& State::binary() const {
-  if (built_ || !launcher) return binary_;
-  const std::lock_guard lock(building_);
-  if (!built_) {
+const Compilation& State::compilation() const {
+  return compilation_.get([&] {
+    if (!launcher) return Compilation{};
     const cuda::Module& module = launcher->module();
-    binary_ = runtime::cached_binary(runtime::cache_directory(),
-                                     {module.entry, module.source, cuda::toolchain_sm90()},
-                                     [&] { return cuda::compile_sm90(report.name, module.source); });
-    built_ = true;
-  }
-  return binary_;
+    return runtime::cached_compilation(runtime::cache_directory(),
+                                       {module.entry, module.source, cuda::toolchain_sm90()},
+                                       [&] { return cuda::compile_sm90(report.name, module.source); });
+  });
+}
+
+const KernelReport& State::full_report() const {
+  return full_report_.get([&] {
+    KernelReport full = report;
+    try {
+      if (launcher) cuda::read_resources(compilation().log, full);
+    } catch (const DeviceError& missing) {
+      full.notes.push_back(fmt::format("registers and spills are unknown: {}", missing.what()));
+    }
+    return full;
+  });
 }
 
 void State::run(std::span<const ir::ArrayRef> arrays, Device device, const Context& context) const {
   if (executable) return executable->run(arrays);
   const cuda::Gpu& gpu = cuda::open_hopper(device.index);
   const unsigned num_blocks = launcher->count_blocks(arrays, gpu.num_cores);
-  if (num_blocks != 0) launcher->launch(binary(), num_blocks, arrays, gpu, context.stream);
+  if (num_blocks != 0) launcher->launch(compilation().binary, num_blocks, arrays, gpu, context.stream);
 }
 
+const std::string& CompiledKernel::name() const { return state_->report.name; }
+
+Target CompiledKernel::target() const { return state_->target; }
+
 std::string CompiledKernel::ir() const { return ir::to_string(state_->traced); }
+
+const std::vector<std::string>& CompiledKernel::passes() const { return state_->passes; }
+
+std::string CompiledKernel::ir(std::string_view after_pass) const {
+  if (passes().empty()) {
+    throw ValueError(fmt::format("unknown pass '{}': target {} runs the program as traced, with no passes",
+                                 after_pass, microtile::name(target())));
+  }
+  if (!ir::contains(passes(), after_pass)) {
+    throw ValueError(
+        fmt::format("unknown pass '{}': expected one of {}", after_pass, fmt::join(passes(), ", ")));
+  }
+  std::string text;
+  cuda::generate_sm90(state_->traced, [&](std::string_view pass, const ir::Kernel& kernel) {
+    if (pass == after_pass) text = ir::to_string(kernel);
+  });
+  return text;
+}
 
 const std::string& CompiledKernel::source() const {
   static const std::string none;
   return state_->launcher ? state_->launcher->module().source : none;
 }
 
-const std::string& CompiledKernel::binary() const { return state_->binary(); }
+const std::string& CompiledKernel::binary() const { return state_->compilation().binary; }
 
-const KernelReport& CompiledKernel::report() const { return state_->report; }
+const KernelReport& CompiledKernel::report() const { return state_->full_report(); }
 
 void CompiledKernel::launch(std::span<const Argument> arguments, const Context& context) const {
   const runtime::BoundArguments bound = runtime::bind_arguments(arguments, state_->target);

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +8,8 @@
 
 #include "microtile/kernel.hpp"
 #include "runtime/arguments.hpp"
+#include "runtime/lazy.hpp"
+#include "targets/compilation.hpp"
 #include "targets/cpu/executable.hpp"
 #include "targets/cuda/launcher.hpp"
 
@@ -19,7 +19,9 @@ struct CompiledKernel::State {
   State(const Program& program, std::span<const Argument> arguments,
         std::vector<runtime::ArgumentSignature> signature, Target target);
 
-  const std::string& binary() const;
+  const Compilation& compilation() const;
+  /// With what only the assembler knows.
+  const KernelReport& full_report() const;
   /// The arrays have this kernel's signature and lie on `device`, which its target runs on.
   void run(std::span<const ir::ArrayRef> arrays, Device device, const Context& context) const;
 
@@ -27,15 +29,15 @@ struct CompiledKernel::State {
   std::vector<runtime::ArgumentSignature> signature;
   ir::Kernel traced;
   KernelReport report;
+  std::vector<std::string> passes;
 
   // One of the two, by target.
   std::optional<cpu::Executable> executable;
   std::optional<cuda::Launcher> launcher;
 
  private:
-  mutable std::string binary_;
-  mutable std::atomic<bool> built_ = false;
-  mutable std::mutex building_;
+  runtime::Lazy<Compilation> compilation_;
+  runtime::Lazy<KernelReport> full_report_;
 };
 
 namespace runtime {

@@ -1,5 +1,5 @@
-// An entry is a folder that holds kernel.cu, kernel.cubin, compile.log and a manifest. It is believed only if
-// its source is the request's and its manifest names the toolchain and the binary's checksum, so neither
+// An entry is a folder that holds the source, the binary, compile.log and a manifest. It is believed only if
+// its source is the request's and its manifest names the toolchain and the others' checksums, so neither
 // damage nor a collision of folder names can yield the wrong code.
 #include "runtime/disk_cache.hpp"
 
@@ -32,9 +32,9 @@ std::string folder_name(const BuildRequest& request) {
   return fmt::format("{}-{:016x}", label, fnv1a(request.source, fnv1a(request.toolchain)));
 }
 
-std::string manifest(const BuildRequest& request, std::string_view binary) {
-  return fmt::format("{}\nkernel.cubin: {} bytes, FNV-1a {:016x}\n", request.toolchain, binary.size(),
-                     fnv1a(binary));
+std::string manifest(const BuildRequest& request, const Compilation& built) {
+  return fmt::format("{}\n{}: {} bytes, FNV-1a {:016x}\ncompile.log: FNV-1a {:016x}\n", request.toolchain,
+                     request.binary_file, built.binary.size(), fnv1a(built.binary), fnv1a(built.log));
 }
 
 /// Empty if the file cannot be read.
@@ -51,21 +51,21 @@ bool write_file(const fs::path& path, std::string_view contents) {
   return file.good();
 }
 
-std::optional<std::string> read_entry(const fs::path& entry, const BuildRequest& request) {
-  std::string binary = read_file(entry / "kernel.cubin");
-  if (read_file(entry / "manifest") != manifest(request, binary)) return std::nullopt;
-  if (read_file(entry / "kernel.cu") != request.source) return std::nullopt;
-  return binary;
+std::optional<Compilation> read_entry(const fs::path& entry, const BuildRequest& request) {
+  Compilation found{read_file(entry / request.binary_file), read_file(entry / "compile.log")};
+  if (read_file(entry / "manifest") != manifest(request, found)) return std::nullopt;
+  if (read_file(entry / request.source_file) != request.source) return std::nullopt;
+  return found;
 }
 
-void publish(const fs::path& entry, const BuildRequest& request, const cuda::Compilation& built) {
+void publish(const fs::path& entry, const BuildRequest& request, const Compilation& built) {
   std::random_device random;
   const fs::path draft = entry.parent_path() / fmt::format(".draft-{:08x}{:08x}", random(), random());
   std::error_code error;
   if (!fs::create_directories(draft, error)) return;
-  if (write_file(draft / "kernel.cu", request.source) && write_file(draft / "kernel.cubin", built.cubin) &&
-      write_file(draft / "compile.log", built.log) &&
-      write_file(draft / "manifest", manifest(request, built.cubin))) {
+  if (write_file(draft / request.source_file, request.source) &&
+      write_file(draft / request.binary_file, built.binary) && write_file(draft / "compile.log", built.log) &&
+      write_file(draft / "manifest", manifest(request, built))) {
     fs::rename(draft, entry, error);
     // What stands in the way is either another process's entry, which is as good, or a damaged one.
     if (error && !read_entry(entry, request)) {
@@ -92,14 +92,14 @@ fs::path cache_directory() {
   return {};
 }
 
-std::string cached_binary(const fs::path& directory, const BuildRequest& request,
-                          const std::function<cuda::Compilation()>& build) {
-  if (directory.empty()) return build().cubin;
+Compilation cached_compilation(const fs::path& directory, const BuildRequest& request,
+                               const std::function<Compilation()>& build) {
+  if (directory.empty()) return build();
   const fs::path entry = directory / folder_name(request);
-  if (std::optional<std::string> binary = read_entry(entry, request)) return std::move(*binary);
-  cuda::Compilation built = build();
+  if (std::optional<Compilation> found = read_entry(entry, request)) return std::move(*found);
+  Compilation built = build();
   publish(entry, request, built);
-  return std::move(built.cubin);
+  return built;
 }
 
 }  // namespace microtile::runtime

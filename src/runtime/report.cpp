@@ -10,6 +10,8 @@ std::string to_string(const KernelReport& report) {
   if (report.threads != 0) {
     text += fmt::format("\n  {} threads, {} bytes of shared memory", report.threads, report.shared_bytes);
     if (report.stages > 1) text += fmt::format(", {} stages", report.stages);
+    if (report.registers) text += fmt::format(", {} registers a thread", *report.registers);
+    if (report.spill_bytes) text += fmt::format(", {} bytes spilled", *report.spill_bytes);
   }
   for (const std::string& instruction : report.instructions) text += "\n  " + instruction;
   for (const std::string& note : report.notes) text += "\n  note: " + note;

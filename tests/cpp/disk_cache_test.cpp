@@ -33,12 +33,13 @@ class DiskCache : public testing::Test {
   }
   void TearDown() override { fs::remove_all(root_); }
 
-  /// Whether the right binary came back.
+  /// Whether the right binary and log came back.
   bool get(const BuildRequest& request) {
-    return binary_of(request) == cached_binary(directory_, request, [&] {
-             ++builds_;
-             return cuda::Compilation{binary_of(request), "0 bytes spilled"};
-           });
+    const Compilation found = cached_compilation(directory_, request, [&] {
+      ++builds_;
+      return Compilation{binary_of(request), "0 bytes spilled"};
+    });
+    return found.binary == binary_of(request) && found.log == "0 bytes spilled";
   }
 
   std::vector<fs::path> entries() const {
@@ -97,19 +98,20 @@ TEST_F(DiskCache, SurvivesARaceWithAProcessKilledWhileWriting) {
     setrlimit(RLIMIT_CORE, &no_core);
     setrlimit(RLIMIT_FSIZE, &small_files);
     std::signal(SIGXFSZ, SIG_DFL);
-    return !cached_binary(directory_, kRequest, [] {
-              return cuda::Compilation{binary_of(kRequest), ""};
-            }).empty();
+    return !cached_compilation(directory_, kRequest, [] {
+              return Compilation{binary_of(kRequest), ""};
+            }).binary.empty();
   });
   std::vector<pid_t> others;
   others.reserve(15);
   for (int i = 0; i < 15; ++i) {
     others.push_back(spawn([&] {
-      return binary_of(kRequest) == cached_binary(directory_, kRequest, [&] {
-               // Nothing is published until the doomed process has begun to write, so that it cannot hit.
-               while (!fs::exists(directory_)) usleep(1000);
-               return cuda::Compilation{binary_of(kRequest), ""};
-             });
+      return binary_of(kRequest) == cached_compilation(directory_, kRequest, [&] {
+                                      // Nothing is published until the doomed process has begun to write, so
+                                      // that it cannot hit.
+                                      while (!fs::exists(directory_)) usleep(1000);
+                                      return Compilation{binary_of(kRequest), ""};
+                                    }).binary;
     }));
   }
   const int status = wait_for(doomed);
@@ -130,7 +132,7 @@ TEST_F(DiskCache, RebuildsADamagedEntryOnce) {
       [](const fs::path& file) { std::fstream(file).seekp(7).put('#'); },
       [](const fs::path& file) { fs::remove(file); },
   };
-  for (const char* file : {"kernel.cubin", "kernel.cu", "manifest"}) {
+  for (const char* file : {"kernel.cubin", "kernel.cu", "compile.log", "manifest"}) {
     for (const auto& damage : damages) {
       damage(entry / file);
       builds_ = 0;

@@ -404,7 +404,7 @@ TEST_P(TilePrograms, AssembleForSm90) {
   } catch (const DeviceError& error) {
     GTEST_SKIP() << error.what();
   }
-  EXPECT_THAT(cuda::compile_sm90(GetParam().name, kernel.source()).cubin, testing::StartsWith("\177ELF"));
+  EXPECT_THAT(cuda::compile_sm90(GetParam().name, kernel.source()).binary, testing::StartsWith("\177ELF"));
 }
 
 TEST_P(GpuTilePrograms, MatchTheOracle) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
@@ -107,6 +108,15 @@ std::string fetch(Program program, int (*get_size)(Program, std::size_t*), int (
   return result;
 }
 
+/// The last such number, since warnings come first.
+std::optional<int> number_before(const std::string& log, std::string_view unit) {
+  const std::size_t end = log.rfind(unit);
+  if (end == std::string::npos) return std::nullopt;
+  int number = 0;
+  const auto read = std::from_chars(&log[log.rfind(' ', end - 1) + 1], &log[end], number);
+  return read.ec == std::errc() ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 const std::string& toolchain_sm90() { return nvrtc().toolchain; }
@@ -126,6 +136,11 @@ Compilation compile_sm90(const std::string& name, const std::string& source) {
     throw CompileError(fmt::format("NVRTC cannot compile {}: {}\n{}", name, api.error_string(status), log));
   }
   return {fetch(program, api.cubin_size, api.cubin), std::move(log)};
+}
+
+void read_resources(const std::string& log, KernelReport& report) {
+  report.registers = number_before(log, " registers");
+  report.spill_bytes = number_before(log, " bytes spill stores");
 }
 
 }  // namespace microtile::cuda
