@@ -1,13 +1,17 @@
 // Compiling and launching tile programs.
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "microtile/language.hpp"
@@ -16,31 +20,74 @@
 
 namespace microtile {
 
-/// A tensor of rank 4 or less, or nothing for an optional operand. A scaled tensor's blocks run along its
-/// last axis.
+/// A tensor of rank 4 or less, or nothing for an optional operand: `x`, `{"X", x}` or `std::nullopt`.
 struct Argument {
+  Argument(std::nullopt_t left_out);
+  Argument(Tensor tensor);
+  Argument(ScaledTensor tensor);
+  Argument(Fractal matrix);
+  Argument(const Operand& operand);
+  template <class Value>
+  Argument(const std::optional<Value>& operand) : Argument(operand ? Argument(*operand) : std::nullopt) {}
+  Argument(std::string_view name, Argument unnamed);
+
+  /// Absent if the argument was left out.
+  std::optional<Device> device() const;
+
+  /// For messages and generated source. Without one, the first argument is arg0.
   std::string_view name;
-  std::optional<Operand> value;
+  std::variant<std::monostate, Tensor, ScaledTensor, Fractal> value;
 };
 
-/// A tile program with its compile-time constants bound.
-struct Program {
-  std::string name;
-  /// Spells out every constant that `body` depends on: with `name` and the arguments' signature it keys the
-  /// cache.
-  std::string constants;
+class CompiledKernel;
+
+/// A tile program and the kernels that were compiled from it, which its copies share. It is traced once for
+/// each signature and target, so whatever `body` captures must not change.
+class Program {
+ public:
   /// Receives a buffer for each argument.
-  std::function<void(std::span<const language::Buffer>)> body;
-  /// Tells apart programs whose names and constants read alike, such as two closures. It keys the cache too.
-  std::uint64_t identity = 0;
+  using Body = std::function<void(std::span<const language::Buffer>)>;
+
+  /// `constants` describes in reports what the body captures, such as "tile=128x128".
+  Program(std::string name, Body body, std::string constants = {});
+  /// For a body that takes its buffers one by one.
+  template <class Function, class = std::enable_if_t<!std::is_convertible_v<Function, Body>>>
+  Program(const std::string& name, Function body, std::string constants = {})
+      : Program(name, spread(name, std::function(std::move(body))), std::move(constants)) {}
+
+  /// Compiles for these arguments, the first time, and launches. The target defaults to their device's.
+  void launch(const std::vector<Argument>& arguments, std::optional<Target> target = std::nullopt,
+              const Context& context = {}) const;
+  template <class... Arguments>
+  void operator()(const Arguments&... arguments) const {
+    launch({Argument(arguments)...});
+  }
+
+ private:
+  friend CompiledKernel compile(const Program& program, const std::vector<Argument>& arguments,
+                                Target target);
+
+  static void check_count(const std::string& name, std::size_t expected, std::size_t given);
+  template <class... Buffers>
+  static Body spread(const std::string& name, std::function<void(Buffers...)> body) {
+    return [name, body = std::move(body)](std::span<const language::Buffer> buffers) {
+      check_count(name, sizeof...(Buffers), buffers.size());
+      // A braced list is evaluated in order.
+      [[maybe_unused]] auto next = buffers.begin();
+      std::apply(body, std::tuple<Buffers...>{static_cast<Buffers>(*next++)...});
+    };
+  }
+
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
 /// A program compiled for one target and one signature: each argument's type, rank, unit-stride axis and
 /// alignment. Sizes and strides are run-time values. It may be launched from several threads.
 class CompiledKernel {
  public:
+  /// Opaque.
   struct State;
-  explicit CompiledKernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
   const std::string& name() const;
   Target target() const;
@@ -59,46 +106,24 @@ class CompiledKernel {
   /// Builds the machine code to count its registers, or has a note that the target's compiler is missing.
   const KernelReport& report() const;
 
+  /// Whether the kernel stores to any part of an argument.
+  bool writes(std::size_t argument) const;
+
   /// Refuses arguments of another signature, or on a device that the target does not run on.
-  void launch(std::span<const Argument> arguments, const Context& context = {}) const;
+  void launch(const std::vector<Argument>& arguments, const Context& context = {}) const;
+  template <class... Arguments>
+  void operator()(const Arguments&... arguments) const {
+    launch({Argument(arguments)...});
+  }
 
  private:
+  explicit CompiledKernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const State> state_;
 };
 
-/// Traces and lowers `program`, or finds it in the process's cache. Needs no device.
-CompiledKernel compile(const Program& program, std::span<const Argument> arguments, Target target);
-
-/// Where an operation sends its kernels: to a device in order, or into an explanation.
-class Queue {
- public:
-  /// Throws if `target` does not run on `device`, or the device is missing or unsupported.
-  Queue(Target target, Device device, const Context& context);
-  /// Records instead of running. Tensors that it makes have no memory.
-  Queue(Target target, Device device, Explanation& explanation);
-
-  /// What to plan for. It is never a simulator, which runs the plans of its hardware.
-  Target target() const { return hardware(target_); }
-  /// An explanation without the device assumes the target's usual size.
-  int num_cores() const;
-
-  Tensor output(const Shape& shape, DType dtype) const;
-  /// May be dropped as soon as the last kernel that uses it has been queued, and must be before the stream
-  /// or its capture ends.
-  Tensor scratch(const Shape& shape, DType dtype) const;
-  /// Sets each element of a contiguous tensor of 8-bit or 32-bit elements to the low bits of `bits`.
-  void fill(const Tensor& tensor, std::uint32_t bits) const;
-  void launch(const Program& program, const std::vector<Argument>& arguments) const;
-  /// Gives the reason for a slower plan.
-  void note(std::string_view reason) const;
-
- private:
-  Target target_;
-  Device device_;
-  Context context_;
-  Explanation* explanation_ = nullptr;
-  std::shared_ptr<std::int64_t> live_scratch_bytes_;
-};
+/// Traces and lowers `program`, unless it has this kernel already. Needs no device and reads no tensor.
+CompiledKernel compile(const Program& program, const std::vector<Argument>& arguments, Target target);
 
 /// The target that runs on a device.
 Target default_target(Device device);

@@ -129,4 +129,25 @@ Type type_of(const Operand& operand);
 const Shape& shape_of(const Operand& operand);
 Device device_of(const Operand& operand);
 
+/// A matrix, or a batch of them, in fractal (NZ) order, as an argument of a kernel. With the rows padded to
+/// R, a multiple of 16, and the columns to C, a multiple of c0, element (r, c) lies at (c / c0) * R * c0 + r
+/// * c0 + c % c0. Kernels neither read nor write the padding.
+class Fractal {
+ public:
+  /// Wraps a contiguous array of the padded size, without copying. c0 is 32 bytes of elements, unless the
+  /// array has more axes than `shape` and declares it: [..., C / c0, R, c0] or [..., C / c0, R / 16, 16, c0].
+  /// A ScaledTensor has shape [..., R, C] and elements of 4 or 8 bits; only its data are in fractal order.
+  Fractal(Operand array, Shape shape);
+
+  const Operand& array() const { return array_; }
+  const Shape& shape() const { return shape_; }
+  /// How many elements of a row lie together.
+  int c0() const { return c0_; }
+
+ private:
+  Operand array_;
+  Shape shape_;
+  int c0_;
+};
+
 }  // namespace microtile

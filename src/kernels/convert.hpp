@@ -1,7 +1,7 @@
 // Elementwise kernels. Every matrix argument is [B, rows, K], with blocks along K.
 #pragma once
 
-#include "microtile/kernel.hpp"
+#include "runtime/queue.hpp"
 
 namespace microtile::kernels {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "microtile/kernel.hpp"
+#include "runtime/queue.hpp"
 
 namespace microtile::kernels {
 

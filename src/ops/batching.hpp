@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "microtile/kernel.hpp"
+#include "runtime/queue.hpp"
 
 namespace microtile::ops {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "microtile/kernel.hpp"
+#include "runtime/queue.hpp"
 
 namespace microtile::ops {
 

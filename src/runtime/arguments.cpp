@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "microtile/error.hpp"
+#include "runtime/shapes.hpp"
 
 namespace microtile::runtime {
 namespace {
@@ -22,6 +22,9 @@ int unit_bytes(DType dtype) { return static_cast<int>(ceildiv(info(dtype).bits, 
 
 /// An array of which only its type and rank are known so far.
 Array unknown_array(void* data, DType dtype, std::span<const std::int64_t> shape) {
+  if (shape.size() > ir::kMaxRank) {
+    reject("a kernel's argument has at most {} axes, got {}", ir::kMaxRank, shape.size());
+  }
   Array array{{.dtype = dtype, .rank = static_cast<int>(shape.size())}, {.data = data}};
   std::copy(shape.begin(), shape.end(), array.ref.shape.begin());
   array.signature.huge = *std::max_element(array.ref.shape.begin(), array.ref.shape.end()) >= kHugeExtent;
@@ -60,18 +63,48 @@ Array strided_array(const Tensor& memory, DType dtype, const Shape& shape) {
   return array;
 }
 
-Array tiled_scales(std::string_view argument, const ScaledTensor& q) {
+Array fractal_array(const Fractal& fractal, const Tensor& memory, DType dtype) {
+  const Shape& shape = fractal.shape();
+  Array array = unknown_array(memory.data(), dtype, shape);
+  ir::ArraySignature& signature = array.signature;
+  const int bits = info(dtype).bits;
+  const int group_bytes = fractal.c0() * bits / 8;
+  signature.fractal_units = group_bytes / unit_bytes(dtype);
+  signature.whole_bytes = shape.back() * bits % 8 == 0;
+  signature.ascending = memory.size() > 0;
+  const std::uintptr_t offsets =
+      reinterpret_cast<std::uintptr_t>(memory.data()) | kVectorBytes | group_bytes | shape.back() * bits / 8;
+  signature.alignment = signature.whole_bytes ? 1 << std::countr_zero(offsets) : 1;
+
+  const int last = signature.rank - 1;
+  const Shape padded = padded_fractal_shape(shape, fractal.c0());
+  array.ref.strides[last - 1] = signature.fractal_units;
+  array.ref.strides[last] = padded[last - 1] * signature.fractal_units;
+  std::int64_t stride = padded[last] / fractal.c0() * array.ref.strides[last];
+  for (int axis = last - 2; axis >= 0; --axis) {
+    array.ref.strides[axis] = shape[axis] > 1 ? stride : 0;
+    stride *= shape[axis];
+  }
+  return array;
+}
+
+/// The scales of the first `shape` elements of `q`.
+Array scales_array(const ScaledTensor& q, Shape shape) {
+  const Format& format = q.format();
+  shape.back() = ceildiv(shape.back(), format.block);
+  if (q.scale_layout() == ScaleLayout::row_major) {
+    if (shape == q.scales().shape()) return strided_array(q.scales(), format.scale, shape);
+    return strided_array(q.scales().view(shape, q.scales().strides()), format.scale, shape);
+  }
   if (q.rank() < 2 || !q.scales().is_contiguous()) {
-    throw ValueError(fmt::format("{}: scales in layout {} must be contiguous and belong to a matrix",
-                                 argument, name(q.scale_layout())));
+    reject("scales in layout {} must be contiguous and belong to a matrix", name(q.scale_layout()));
   }
   const int last = q.rank() - 1;
-  Shape shape = q.shape();
-  shape[last] = ceildiv(shape[last], q.format().block);
-  Array array = unknown_array(q.scales().data(), q.format().scale, shape);
+  Array array = unknown_array(q.scales().data(), format.scale, shape);
   array.signature.layout = q.scale_layout();
 
-  const ScalePlacement placement = place_scales(q.scale_layout(), shape[last - 1], shape[last]);
+  const ScalePlacement placement =
+      place_scales(q.scale_layout(), q.shape()[last - 1], ceildiv(q.shape()[last], format.block));
   array.ref.strides[last] = placement.column_stride;
   array.ref.strides[last - 1] = placement.row_stride;
   std::int64_t stride = placement.bytes;
@@ -103,10 +136,56 @@ int useful_alignment(const ir::ArraySignature& signature, Target target) {
   return vectors ? signature.alignment : std::min(signature.alignment, element);
 }
 
+/// Adds one argument's arrays to a launch.
+struct Binder {
+  ArgumentSignature& signature;
+  std::vector<ir::ArrayRef>& arrays;
+  Target target;
+
+  void operator()(std::monostate /*left_out*/) const {}
+  void operator()(const Tensor& dense) const { add(strided_array(dense, dense.dtype(), dense.shape())); }
+
+  void operator()(const ScaledTensor& q) const {
+    if (q.axis() != -1) {
+      reject("a kernel takes blocks along the last axis, got axis {}; pass the transpose", q.axis());
+    }
+    add(strided_array(q.data(), q.format().element, q.shape()));
+    add_scales(q, q.shape());
+  }
+
+  void operator()(const Fractal& fractal) const {
+    if (const auto* dense = std::get_if<Tensor>(&fractal.array())) {
+      return add(fractal_array(fractal, *dense, dense->dtype()));
+    }
+    const auto& q = std::get<ScaledTensor>(fractal.array());
+    add(fractal_array(fractal, q.data(), q.format().element));
+    add_scales(q, fractal.shape());
+  }
+
+  void add_scales(const ScaledTensor& q, const Shape& shape) const {
+    signature.format = &q.format();
+    add(scales_array(q, shape));
+    if (q.global_scale()) add(broadcast_factor(*q.global_scale(), shape));
+  }
+
+  void add(Array array) const {
+    array.signature.alignment = useful_alignment(array.signature, target);
+    // Only a copy engine cares, so on the CPU it would split the cache for nothing.
+    if (target == Target::cpu) array.signature.ascending = false;
+    signature.arrays[signature.num_arrays++] = array.signature;
+    arrays.push_back(array.ref);
+  }
+};
+
 std::string describe(const ir::ArraySignature& array) {
   std::string text = fmt::format("{} of rank {}", name(array.dtype), array.rank);
   if (array.layout != ScaleLayout::row_major) text += fmt::format(" in layout {}", name(array.layout));
-  text += array.unit_axis < 0 ? ", no unit stride" : fmt::format(", unit stride on axis {}", array.unit_axis);
+  if (array.fractal_units != 0) {
+    text += fmt::format(", fractal in groups of {} bytes", array.fractal_units * unit_bytes(array.dtype));
+  } else {
+    text +=
+        array.unit_axis < 0 ? ", no unit stride" : fmt::format(", unit stride on axis {}", array.unit_axis);
+  }
   text += fmt::format(", aligned to {}", array.alignment);
   if (!array.ascending) text += ", empty or with strides of any sign";
   if (!array.whole_bytes) text += ", rows that end inside a byte";
@@ -120,36 +199,12 @@ BoundArguments bind_arguments(std::span<const Argument> arguments, Target target
   BoundArguments bound;
   bound.signature.reserve(arguments.size());
   bound.arrays.reserve(arguments.size() + 4);
-  for (const Argument& argument : arguments) {
-    ArgumentSignature& signature = bound.signature.emplace_back();
-    if (!argument.value) continue;
-    if (const std::size_t rank = shape_of(*argument.value).size(); rank > ir::kMaxRank) {
-      throw ValueError(fmt::format("{}: a kernel's argument has at most {} axes, got {}", argument.name,
-                                   ir::kMaxRank, rank));
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    try {
+      std::visit(Binder{bound.signature.emplace_back(), bound.arrays, target}, arguments[index].value);
+    } catch (const ValueError& error) {
+      reject("{}: {}", name_of(arguments, index), error.what());
     }
-    const auto add = [&](Array array) {
-      array.signature.alignment = useful_alignment(array.signature, target);
-      // Only a copy engine cares, so on the CPU it would split the cache for nothing.
-      if (target == Target::cpu) array.signature.ascending = false;
-      signature.arrays[signature.num_arrays++] = array.signature;
-      bound.arrays.push_back(array.ref);
-    };
-    if (const auto* dense = std::get_if<Tensor>(&*argument.value)) {
-      add(strided_array(*dense, dense->dtype(), dense->shape()));
-      continue;
-    }
-    const auto& q = std::get<ScaledTensor>(*argument.value);
-    if (q.axis() != -1) {
-      throw ValueError(
-          fmt::format("{}: a kernel takes blocks along the last axis, got axis {}; pass the transpose",
-                      argument.name, q.axis()));
-    }
-    signature.format = &q.format();
-    add(strided_array(q.data(), q.format().element, q.shape()));
-    add(q.scale_layout() == ScaleLayout::row_major
-            ? strided_array(q.scales(), q.format().scale, q.scales().shape())
-            : tiled_scales(argument.name, q));
-    if (q.global_scale()) add(broadcast_factor(*q.global_scale(), q.shape()));
   }
   return bound;
 }
@@ -160,16 +215,62 @@ ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signatu
                                         : ir::Buffer();
   };
   if (signature.format == nullptr) return part(0, "");
-  return ir::make_scaled_array(name, *signature.format, part(0, "_data"), part(1, "_scales"),
-                               part(2, "_factor"));
+  const ir::Buffer scaled = ir::make_scaled_array(name, *signature.format, part(0, "_data"),
+                                                  part(1, "_scales"), part(2, "_factor"));
+  return scaled;
+}
+
+std::string name_of(std::span<const Argument> arguments, std::size_t index) {
+  const std::string_view name = arguments[index].name;
+  return name.empty() ? fmt::format("arg{}", index) : std::string(name);
+}
+
+void check_arguments_are_on(Device device, std::string_view kernel, std::span<const Argument> arguments) {
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    if (const Device actual = arguments[index].device().value_or(device); actual != device) {
+      reject("{}: all arguments must be on {}, but {} is on {}", kernel, to_string(device),
+             name_of(arguments, index), to_string(actual));
+    }
+  }
+}
+
+std::optional<Device> common_device(std::string_view kernel, std::span<const Argument> arguments) {
+  for (const Argument& argument : arguments) {
+    if (const std::optional<Device> device = argument.device()) {
+      check_arguments_are_on(*device, kernel, arguments);
+      return device;
+    }
+  }
+  return std::nullopt;
 }
 
 std::string to_string(const ArgumentSignature& signature) {
   if (signature.num_arrays == 0) return "nothing";
   if (signature.format == nullptr) return describe(signature.arrays[0]);
-  return fmt::format("{} (data {}; scales {}; {})", signature.format->name, describe(signature.arrays[0]),
-                     describe(signature.arrays[1]),
+  return fmt::format("{}{} (data {}; scales {}; {})", signature.turned ? "the transpose of " : "",
+                     signature.format->name, describe(signature.arrays[0]), describe(signature.arrays[1]),
                      signature.num_arrays > 2 ? "factor " + describe(signature.arrays[2]) : "no factor");
 }
 
 }  // namespace microtile::runtime
+
+namespace microtile {
+
+Argument::Argument(std::nullopt_t /*left_out*/) {}
+Argument::Argument(Tensor tensor) : value(std::move(tensor)) {}
+Argument::Argument(ScaledTensor tensor) : value(std::move(tensor)) {}
+Argument::Argument(Fractal matrix) : value(std::move(matrix)) {}
+Argument::Argument(std::string_view name, Argument unnamed) : name(name), value(std::move(unnamed.value)) {}
+
+Argument::Argument(const Operand& operand) {
+  std::visit([this](const auto& tensor) { value = tensor; }, operand);
+}
+
+std::optional<Device> Argument::device() const {
+  if (const auto* dense = std::get_if<Tensor>(&value)) return dense->device();
+  if (const auto* scaled = std::get_if<ScaledTensor>(&value)) return scaled->device();
+  if (const auto* fractal = std::get_if<Fractal>(&value)) return device_of(fractal->array());
+  return std::nullopt;
+}
+
+}  // namespace microtile

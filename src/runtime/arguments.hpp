@@ -16,6 +16,8 @@ struct ArgumentSignature {
   const Format* format = nullptr;
   /// None if the argument was left out; else the array, or the data, the scales and perhaps the factor.
   int num_arrays = 0;
+  /// Blocks run along the second-last axis, and the arrays are those of the transpose.
+  bool turned = false;
   std::array<ir::ArraySignature, 3> arrays;
 
   bool operator==(const ArgumentSignature&) const = default;
@@ -32,6 +34,13 @@ BoundArguments bind_arguments(std::span<const Argument> arguments, Target target
 
 /// The buffer that stands for an argument in a tile program.
 ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signature);
+
+/// An argument's own name, or else one from its position.
+std::string name_of(std::span<const Argument> arguments, std::size_t index);
+
+void check_arguments_are_on(Device device, std::string_view kernel, std::span<const Argument> arguments);
+/// The device that all arguments are on; absent if all were left out.
+std::optional<Device> common_device(std::string_view kernel, std::span<const Argument> arguments);
 
 std::string to_string(const ArgumentSignature& signature);
 

@@ -9,6 +9,7 @@
 #include "microtile/kernel.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/lazy.hpp"
+#include "runtime/queue.hpp"
 #include "targets/compilation.hpp"
 #include "targets/cpu/executable.hpp"
 #include "targets/cuda/launcher.hpp"
@@ -16,8 +17,11 @@
 namespace microtile {
 
 struct CompiledKernel::State {
-  State(const Program& program, std::span<const Argument> arguments,
+  State(const runtime::Definition& program, std::span<const Argument> arguments,
         std::vector<runtime::ArgumentSignature> signature, Target target);
+
+  static CompiledKernel wrap(std::shared_ptr<const State> state) { return CompiledKernel(std::move(state)); }
+  static const State& of(const CompiledKernel& kernel) { return *kernel.state_; }
 
   const Compilation& compilation() const;
   /// With what only the assembler knows.
@@ -27,6 +31,9 @@ struct CompiledKernel::State {
 
   Target target;
   std::vector<runtime::ArgumentSignature> signature;
+  std::vector<std::string> argument_names;
+  /// For each argument.
+  std::vector<bool> writes;
   ir::Kernel traced;
   KernelReport report;
   std::vector<std::string> passes;
@@ -42,13 +49,7 @@ struct CompiledKernel::State {
 
 namespace runtime {
 
-/// Finds a kernel in the process's cache, which keeps it for good, or compiles it.
-const std::shared_ptr<const CompiledKernel::State>& find_kernel(const Program& program,
-                                                                std::span<const Argument> arguments,
-                                                                const BoundArguments& bound, Target target);
-
 void check_target_runs_on(Target target, Device device);
-void check_arguments_are_on(Device device, std::string_view kernel, std::span<const Argument> arguments);
 
 }  // namespace runtime
 }  // namespace microtile

@@ -1,11 +1,12 @@
+#include "runtime/queue.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "microtile/error.hpp"
-#include "microtile/kernel.hpp"
-#include "runtime/compiled_kernel.hpp"
+#include "runtime/kernel_cache.hpp"
 #include "runtime/memory.hpp"
 
 namespace microtile {
@@ -66,12 +67,15 @@ void Queue::fill(const Tensor& tensor, std::uint32_t bits) const {
   fill_bits(tensor, bits, context_);
 }
 
-void Queue::launch(const Program& program, const std::vector<Argument>& arguments) const {
+void Queue::launch(const runtime::Definition& program, const std::vector<Argument>& arguments) const {
+  // Never destroyed: other threads may still be launching as the process exits.
+  static auto* const cache = new runtime::KernelCache;
   const runtime::BoundArguments bound = runtime::bind_arguments(arguments, target_);
-  const auto& kernel = runtime::find_kernel(program, arguments, bound, target_);
+  const auto& kernel = cache->find(program, arguments, bound, target_);
   if (explanation_ != nullptr) {
     explanation_->kernels.push_back(kernel->report);
-    explanation_->compiled.push_back(std::make_shared<const CompiledKernel>(kernel));
+    explanation_->compiled.push_back(
+        std::make_shared<const CompiledKernel>(CompiledKernel::State::wrap(kernel)));
     return;
   }
   runtime::check_arguments_are_on(device_, program.name, arguments);

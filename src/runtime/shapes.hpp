@@ -18,6 +18,9 @@ template <class Error = ValueError, class... Args>
   throw Error(fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// Refuses a negative size, and more elements than a tensor can hold.
+void check_shape(const Shape& shape);
+
 /// The axis counted from the front; a negative one counts from the end.
 int resolve_axis(int axis, const Shape& shape);
 
@@ -37,6 +40,9 @@ Shape scales_shape(const Format& format, const Shape& shape, int block_axis, Sca
 /// The scales of a flat layout as [..., row tiles, column tiles, bytes of a tile]. Blocks run along the last
 /// axis of `q`.
 Tensor scale_tiles(const ScaledTensor& q);
+
+/// `shape` with its last two axes padded to whole fractals.
+Shape padded_fractal_shape(Shape shape, int c0);
 
 /// Refuses a tensor factor that cannot go with a scaled tensor of this kind.
 void check_global_scale(const Tensor& factor, const Format& format, const Shape& shape, int block_axis,

@@ -14,17 +14,6 @@ namespace {
 // Leaves room to count bits and padding in an int64.
 constexpr int kMaxSizeBits = 48;
 
-void check_shape(const Shape& shape) {
-  std::int64_t size = 1;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0) reject("shape {} has a negative size", shape);
-    if (__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) ||
-        size > std::int64_t{1} << kMaxSizeBits) {
-      reject("shape {} is too large: a tensor holds at most 2^{} elements", shape, kMaxSizeBits);
-    }
-  }
-}
-
 Shape row_major_strides(const Shape& shape) {
   Shape strides(shape.size());
   std::int64_t stride = 1;
@@ -39,6 +28,17 @@ Shape row_major_strides(const Shape& shape) {
 
 std::string to_string(Device device) {
   return device.kind == Device::Kind::cpu ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
+void check_shape(const Shape& shape) {
+  std::int64_t size = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) reject("shape {} has a negative size", shape);
+    if (__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) ||
+        size > std::int64_t{1} << kMaxSizeBits) {
+      reject("shape {} is too large: a tensor holds at most 2^{} elements", shape, kMaxSizeBits);
+    }
+  }
 }
 
 int resolve_axis(int axis, const Shape& shape) {

@@ -20,12 +20,12 @@ Tensor array(DType dtype, const Shape& shape, const Shape& strides = {}) {
   return {nullptr, dtype, shape, strides};
 }
 
-BoundArguments bind_one(const Operand& operand, Target target = Target::sm90) {
+BoundArguments bind_one(const Argument& operand, Target target = Target::sm90) {
   const Argument argument{"x", operand};
   return bind_arguments({&argument, 1}, target);
 }
 
-ir::ArraySignature signature_of(const Operand& operand, Target target = Target::sm90) {
+ir::ArraySignature signature_of(const Argument& operand, Target target = Target::sm90) {
   return bind_one(operand, target).signature[0].arrays[0];
 }
 
@@ -134,9 +134,81 @@ TEST(Arguments, RefusesWhatAKernelCannotTake) {
         bind_one(array(DType::uint8, {1, 1, 1, 1, 1}));
       },
       ThrowsMessage<ValueError>(HasSubstr("x: a kernel's argument has at most 4 axes, got 5")));
-  const ScaledTensor q(array(DType::uint8, {4, 32}), array(DType::uint8, {4, 1}), parse_format("mxfp8"),
-                       {4, 32});
-  EXPECT_THAT([&] { bind_one(q.T()); }, ThrowsMessage<ValueError>(HasSubstr("blocks along the last axis")));
+}
+
+/// Where a kernel looks for an element of an argument's array, in units.
+std::int64_t offset_of(const BoundArguments& bound, int part, const Shape& index) {
+  const ir::Buffer buffer = ir::make_array("x", bound.signature[0].arrays[part]);
+  std::int64_t offset = 0;
+  for (int axis = 0; axis < buffer.rank(); ++axis) {
+    offset += axis_offset(buffer->tiling[axis], bound.arrays[part].strides[axis], index[axis]);
+  }
+  return offset;
+}
+
+TEST(Fractal, ElementsLieWhereTheFormulaSays) {
+  // Two matrices of 20 x 21, with rows padded to 32.
+  const std::vector<std::tuple<Tensor, int, int>> cases = {{array(DType::int8, {2048}), 32, 32},
+                                                           {array(DType::float16, {2, 32, 32}), 16, 32},
+                                                           {array(DType::float32, {64, 24}), 8, 24},
+                                                           {array(DType::float32, {2, 2, 32, 16}), 16, 32},
+                                                           {array(DType::int32, {2, 2, 2, 16, 16}), 16, 32}};
+  for (const auto& [memory, c0, columns] : cases) {
+    const Fractal fractal(memory, {2, 20, 21});
+    ASSERT_EQ(fractal.c0(), c0);
+    const BoundArguments bound = bind_one(fractal);
+    EXPECT_THAT(bound.arrays[0].shape, ElementsAre(2, 20, 21, 0));
+    for (int i = 0; i < 2 * 20 * 21; ++i) {
+      const int b = i / 21 / 20, r = i / 21 % 20, c = i % 21;
+      ASSERT_EQ(offset_of(bound, 0, {b, r, c}), b * 32 * columns + c / c0 * 32 * c0 + r * c0 + c % c0);
+    }
+  }
+}
+
+TEST(Fractal, AlignmentDividesTheAddressAndARow) {
+  const Tensor memory = array(DType::float16, {512});
+  EXPECT_EQ(signature_of(Fractal(memory, {5, 24})).alignment, 16);
+  EXPECT_EQ(signature_of(Fractal(memory, {5, 18})).alignment, 4);
+  EXPECT_EQ(signature_of(Fractal(memory.view({512}, {}, 4), {5, 24})).alignment, 8);
+  EXPECT_EQ(signature_of(Fractal(memory, {5, 24})).unit_axis, -1);
+}
+
+TEST(Fractal, ScaledDataCountBytesAndScalesEndWithTheMatrix) {
+  const Format& format = parse_format("mxfp4");
+  const Tensor data = array(DType::uint8, {32, 160});
+  const Shape shape = {20, 257};
+  const BoundArguments rows =
+      bind_one(Fractal(ScaledTensor(data, array(DType::uint8, {32, 10}), format, {32, 320}), shape));
+  EXPECT_EQ(offset_of(rows, 0, {3, 70}), 2 * 32 * 32 + 3 * 32 + 6);
+  EXPECT_FALSE(rows.signature[0].arrays[0].whole_bytes);
+  EXPECT_THAT(rows.arrays[1].shape, ElementsAre(20, 9, 0, 0));
+  EXPECT_EQ(offset_of(rows, 1, {3, 8}), 38);
+
+  const ScaledTensor tiled(data, array(DType::uint8, {320}), format, {32, 320},
+                           {.scale_layout = ScaleLayout::ascend_zz});
+  EXPECT_EQ(offset_of(bind_one(Fractal(tiled, shape)), 1, {17, 5}), 16 * 10 + 2 * 32 + 2 + 1);
+}
+
+TEST(Fractal, RefusesOtherArraysAndSaysWhatFits) {
+  const auto scaled = [](const char* format, const Shape& data, const Shape& scales, const Shape& shape,
+                         int axis = -1) {
+    return ScaledTensor(array(DType::uint8, data), array(DType::uint8, scales), parse_format(format), shape,
+                        {.axis = axis});
+  };
+  const std::vector<std::tuple<Operand, Shape, std::string>> cases = {
+      {array(DType::float16, {20, 21}), {20, 21}, "must hold 1024 elements, got 420"},
+      {array(DType::float16, {32, 32}).T(), {20, 21}, "must be contiguous"},
+      {array(DType::float32, {32, 2, 16}), {20, 21}, "[2, 32, 16] or [2, 2, 16, 16], got [32, 2, 16]"},
+      {array(DType::float32, {2, 32, 0}), {20, 21}, "declares c0"},
+      {array(DType::float16, {256}), {256}, "rows and columns"},
+      {array(DType::float16, {0}), {-1, 16}, "negative"},
+      {scaled("mxfp8", {20, 64}, {20, 2}, {20, 64}), {20, 64}, "padded shape [32, 64]"},
+      {scaled("mxfp8", {32, 64}, {1, 64}, {32, 64}, 0), {32, 64}, "along the last axis"},
+      {scaled("mxfp6_e2m3", {16, 96}, {16, 4}, {16, 128}), {16, 128}, "4- or 8-bit"}};
+  for (const auto& refused : cases) {
+    EXPECT_THAT([&] { return Fractal(std::get<0>(refused), std::get<1>(refused)); },
+                ThrowsMessage<std::invalid_argument>(HasSubstr(std::get<2>(refused))));
+  }
 }
 
 }  // namespace

@@ -30,11 +30,10 @@ class CpuTest : public testing::TestWithParam<const char*> {
   void TearDown() override { setenv("MICROTILE_CPU", outer_.c_str(), 1); }
 
   static KernelReport run(const std::vector<Operand>& operands, std::function<void(Buffers)> body) {
-    static int num_programs = 0;
     std::vector<Argument> arguments;
     arguments.reserve(operands.size());
-    for (const Operand& operand : operands) arguments.push_back({"array", operand});
-    const Program program{"cpu_test", std::to_string(num_programs++), std::move(body)};
+    for (const Operand& operand : operands) arguments.emplace_back("array", operand);
+    const Program program("cpu_test", std::move(body));
     const CompiledKernel kernel = compile(program, arguments, Target::cpu);
     kernel.launch(arguments);
     return kernel.report();

@@ -3,9 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <future>
+#include <numeric>
 #include <thread>
 
 #include "microtile/microtile.hpp"
+#include "runtime/queue.hpp"
 #include "targets/cuda/nvrtc.hpp"
 
 namespace microtile {
@@ -18,7 +20,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 /// Sets a vector to `value`, calling `on_trace` when it is traced. It is named after the running test.
-Program set_to(
+runtime::Definition definition(
     int value, const std::function<void()>& on_trace = [] {}) {
   return {testing::UnitTest::GetInstance()->current_test_info()->name(), "value=" + std::to_string(value),
           [=](std::span<const T::Buffer> buffers) {
@@ -27,6 +29,11 @@ Program set_to(
             const T::Kernel block({T::ceildiv(x.shape(0), 32)});
             for (auto [i] : T::Parallel({32})) x(block[0] * 32 + i) = T::cast(x.dtype().dtype(), value);
           }};
+}
+
+Program set_to(
+    int value, const std::function<void()>& on_trace = [] {}) {
+  return {"set_to", definition(value, on_trace).body};
 }
 
 std::vector<Argument> vector_of(std::int64_t size, DType dtype = DType::int32) {
@@ -39,42 +46,107 @@ std::vector<int> contents(const Tensor& tensor) {
 }
 
 std::vector<int> contents(const std::vector<Argument>& arguments) {
-  return contents(std::get<Tensor>(*arguments[0].value));
+  return contents(std::get<Tensor>(arguments[0].value));
 }
 
-TEST(Compile, TracesOnceForEachConstantAndSignature) {
+TEST(Compile, TracesAProgramOnceForEachSignature) {
   int traces = 0;
-  const auto count = [&] { ++traces; };
+  const Program program = set_to(7, [&] { ++traces; });
   for (const std::int64_t size : {0, 1, 33, 64}) {
     const std::vector<Argument> arguments = vector_of(size);
-    compile(set_to(7, count), arguments, Target::cpu).launch(arguments);
+    Program(program).launch(arguments);
     EXPECT_THAT(contents(arguments), Each(7));
   }
   EXPECT_EQ(traces, 1);
-  compile(set_to(8, count), vector_of(4), Target::cpu);
-  compile(set_to(7, count), vector_of(4, DType::float32), Target::cpu);
-  EXPECT_EQ(traces, 3);
+  compile(program, vector_of(4, DType::float32), Target::cpu);
+  EXPECT_EQ(traces, 2);
+}
+
+TEST(Compile, ProgramsOfOneNameShareNothing) {
+  const Tensor x = Tensor::empty({4}, DType::int32);
+  for (const int value : {1, 2}) {
+    // The kernel outlives its program.
+    const CompiledKernel kernel = compile(set_to(value), {x}, Target::cpu);
+    kernel(x);
+    EXPECT_THAT(contents(x), Each(value));
+  }
 }
 
 TEST(Compile, DoesNotRememberAFailure) {
-  const std::vector<Argument> arguments = vector_of(4);
-  EXPECT_THROW(compile(set_to(1, [] { throw CompileError("interrupted"); }), arguments, Target::cpu),
-               CompileError);
-  compile(set_to(1), arguments, Target::cpu).launch(arguments);
-  EXPECT_THAT(contents(arguments), Each(1));
+  const Tensor x = Tensor::empty({4}, DType::int32);
+  int traces = 0;
+  const Program program = set_to(1, [&] {
+    if (++traces == 1) throw CompileError("interrupted");
+  });
+  EXPECT_THROW(program(x), CompileError);
+  program(x);
+  EXPECT_THAT(contents(x), Each(1));
+}
+
+TEST(Program, TakesBuffersOneByOneAndKnowsWhichItWrites) {
+  const Program add("add", [](const T::Buffer& x, const T::Buffer& extra, const T::Buffer& y) {
+    const T::Kernel block({1});
+    for (auto [i] : T::Parallel({2})) y(i) = extra ? x(i) + extra(i) : x(i) + 1;
+  });
+  std::array<int, 2> values = {3, 4};
+  const Tensor x(values.data(), DType::int32, {2});
+  const Tensor y = Tensor::empty({2}, DType::int32);
+  add(x, x, y);
+  EXPECT_THAT(contents(y), testing::ElementsAre(6, 8));
+  const CompiledKernel kernel = compile(add, {x, std::nullopt, {"y", y}}, Target::cpu);
+  kernel(x, std::optional<Tensor>(), y);
+  EXPECT_THAT(contents(y), testing::ElementsAre(4, 5));
+
+  EXPECT_FALSE(kernel.writes(0));
+  EXPECT_FALSE(kernel.writes(1));
+  EXPECT_TRUE(kernel.writes(2));
+  EXPECT_THROW(kernel.writes(3), ValueError);
+  EXPECT_THAT([&] { add(x, y); }, ThrowsMessage<TypeError>(HasSubstr("add takes 3 arguments, got 2")));
+  EXPECT_THAT([&] { kernel(x, x, y); }, ThrowsMessage<TypeError>(HasSubstr("arg1 was compiled as nothing")));
+}
+
+TEST(Program, ReadsAndWritesFractalsButNotTheirPadding) {
+  const Program copy("copy", [](const T::Buffer& from, const T::Buffer& to) {
+    const T::Kernel block({1});
+    T::copy(from.slice({0, 0}, {32, 32}), to.at({0, 0}));
+  });
+  std::vector<int> plain(20 * 11);
+  std::iota(plain.begin(), plain.end(), 1);
+  std::vector<int> expected(32 * 16, -1);
+  for (int i = 0; i < 20 * 11; ++i) expected[i % 11 / 8 * 32 * 8 + i / 11 * 8 + i % 11 % 8] = plain[i];
+
+  std::vector<int> memory(expected.size(), -1);
+  const Fractal fractal(Tensor(memory.data(), DType::int32, {32, 16}), {20, 11});
+  copy(Tensor(plain.data(), DType::int32, {20, 11}), fractal);
+  EXPECT_EQ(memory, expected);
+
+  const Tensor back = Tensor::empty({21, 12}, DType::int32);
+  copy(fractal, back);
+  const std::vector<int> values = contents(back);
+  for (int i = 0; i < 21 * 12; ++i) {
+    ASSERT_EQ(values[i], i / 12 < 20 && i % 12 < 11 ? plain[i / 12 * 11 + i % 12] : 0);
+  }
+}
+
+TEST(Queue, TracesOnceForEachNameAndConstants) {
+  int traces = 0;
+  const Queue queue(Target::cpu, Device::cpu(), Context{});
+  for (const int value : {7, 7, 8}) queue.launch(definition(value, [&] { ++traces; }), vector_of(4));
+  EXPECT_EQ(traces, 2);
 }
 
 TEST(Compile, OneKernelDoesNotHoldUpAnother) {
   std::promise<void> begun;
   std::promise<void> other_done;
-  const Program slow = set_to(1, [&] {
+  const runtime::Definition slow = definition(1, [&] {
     begun.set_value();
     other_done.get_future().wait();
   });
-  std::thread compiler([&] { compile(slow, vector_of(4), Target::cpu); });
+  const Queue queue(Target::cpu, Device::cpu(), Context{});
+  std::thread compiler([&] { queue.launch(slow, vector_of(4)); });
   begun.get_future().wait();
   const std::vector<Argument> arguments = vector_of(4);
-  Queue(Target::cpu, Device::cpu(), Context{}).launch(set_to(2), arguments);
+  queue.launch(definition(2), arguments);
   other_done.set_value();
   compiler.join();
   EXPECT_THAT(contents(arguments), Each(2));
@@ -100,7 +172,7 @@ TEST(CompiledKernel, RefusesAnotherSignatureOrDevice) {
   const std::vector<Argument> on_gpu = {{"x", Tensor(nullptr, DType::int32, {4}, {}, Device::cuda())}};
   EXPECT_THAT([&] { kernel.launch(on_gpu); },
               ThrowsMessage<ValueError>(HasSubstr("cpu does not run on cuda:0")));
-  EXPECT_THAT([&] { Queue(Target::cpu, Device::cpu(), Context{}).launch(set_to(1), on_gpu); },
+  EXPECT_THAT([&] { Queue(Target::cpu, Device::cpu(), Context{}).launch(definition(1), on_gpu); },
               ThrowsMessage<ValueError>(HasSubstr("x is on cuda:0")));
 }
 
@@ -123,7 +195,7 @@ TEST(Queue, ExplainsKernelsNotesAndThePeakOfScratch) {
     queue.fill(queue.scratch({100}, DType::uint8), 0);
     queue.note("rows are short");
   }
-  queue.launch(set_to(5), {{"x", queue.output({1000}, DType::int32)}});
+  queue.launch(definition(5), {{"x", queue.output({1000}, DType::int32)}});
   EXPECT_EQ(kept.data(), nullptr);
   EXPECT_EQ(explanation.notes.size(), 1);
   EXPECT_THAT(to_string(explanation), AllOf(HasSubstr("cpu: 1 kernel, 140 bytes of scratch"),

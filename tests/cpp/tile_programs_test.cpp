@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "operands.hpp"
+#include "runtime/queue.hpp"
 #include "targets/cuda/nvrtc.hpp"
 
 namespace microtile {
@@ -369,20 +370,20 @@ class TilePrograms : public testing::TestWithParam<Case> {
   std::vector<Argument> arguments_on(Device device) const {
     std::vector<Argument> arguments;
     for (const Operand& input : problem_.inputs) {
-      arguments.push_back({"in", std::visit([&](const auto& of) { return Operand(of.to(device)); }, input)});
+      arguments.emplace_back("in", std::visit([&](const auto& of) { return Operand(of.to(device)); }, input));
     }
-    arguments.push_back({"out", floats(problem_.shape, {kUnwritten}).to(device)});
+    arguments.emplace_back("out", floats(problem_.shape, {kUnwritten}).to(device));
     return arguments;
   }
 
   CompiledKernel compiled(const std::vector<Argument>& arguments, Target target) const {
-    return compile({GetParam().name, "", problem_.body}, arguments, target);
+    return compile({GetParam().name, problem_.body}, arguments, target);
   }
 
   void check_on(Device device) const {
     const std::vector<Argument> arguments = arguments_on(device);
     compiled(arguments, default_target(device)).launch(arguments);
-    const Values actual = values_of(std::get<Tensor>(*arguments.back().value).to(Device::cpu()));
+    const Values actual = values_of(std::get<Tensor>(arguments.back().value).to(Device::cpu()));
     ASSERT_EQ(actual.size(), problem_.expected.size());
     for (std::size_t i = 0; i < actual.size(); ++i) {
       ASSERT_EQ(actual[i], problem_.expected[i])

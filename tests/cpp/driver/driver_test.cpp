@@ -8,6 +8,7 @@
 #include "microtile/microtile.hpp"
 #include "runtime/arguments.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/queue.hpp"
 #include "stand_in.hpp"
 #include "targets/cuda/launcher.hpp"
 #include "targets/cuda/nvrtc.hpp"
