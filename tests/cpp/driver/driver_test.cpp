@@ -53,7 +53,7 @@ class Driver : public testing::Test {
     };
     return {.entry = "example",
             .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
-            .tensor_maps = {{0, 64, 128, true}},
+            .tensor_maps = {{0, 1, 64, 128, true}},
             .report = {.threads = 384, .shared_bytes = 100000}};
   }
 
