@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "microtile/types.hpp"
 
@@ -25,6 +26,8 @@ class Expr {
   Expr(float value);
 
   DType dtype() const;
+  /// The value of an integer or bool that is known when the program is traced.
+  std::optional<std::int64_t> constant() const;
   bool defined() const { return node_ != nullptr; }
   const ir::ExprNode* get() const { return node_.get(); }
   const ir::ExprNode* operator->() const { return node_.get(); }
@@ -61,6 +64,15 @@ Expr abs(const Expr& a);
 Expr exp(const Expr& a);
 Expr erf(const Expr& a);
 Expr rsqrt(const Expr& a);
+Expr sqrt(const Expr& a);
+Expr log(const Expr& a);
+Expr tanh(const Expr& a);
+/// To a whole float32: the nearest, with ties to even, or the next below.
+Expr round(const Expr& a);
+Expr floor(const Expr& a);
+/// Integer division that rounds down, and its remainder, as in Python.
+Expr floordiv(const Expr& a, const Expr& b);
+Expr floormod(const Expr& a, const Expr& b);
 Expr ceildiv(const Expr& a, const Expr& b);
 Expr if_then_else(const Expr& condition, const Expr& then_value, const Expr& else_value);
 

@@ -17,9 +17,11 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "microtile/expr.hpp"
@@ -38,6 +40,32 @@ struct Location {
   static Location here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
     return {file, line};
   }
+};
+
+/// While it lives, `locate` says which line is being traced. A front end in another language needs it for the
+/// calls that take no Location, which otherwise blame the statement before them.
+class Locator {
+ public:
+  explicit Locator(std::function<Location()> locate);
+  Locator(const Locator&) = delete;
+  Locator& operator=(const Locator&) = delete;
+  ~Locator();
+
+ private:
+  std::function<Location()> outer_;
+};
+
+/// One axis of a subscript: a single index, which drops the axis, or a range. A range is not clamped. One
+/// whose length is not a constant takes it from the other side of a copy.
+struct Subscript {
+  Subscript(Expr index) : start(std::move(index)) {}
+  Subscript(int index) : start(index) {}
+  /// `stop` may be left undefined, for the end of the axis.
+  Subscript(Expr start, Expr stop) : start(std::move(start)), stop(std::move(stop)), is_range(true) {}
+
+  Expr start;
+  Expr stop;
+  bool is_range = false;
 };
 
 class Element;
@@ -61,10 +89,14 @@ class Buffer {
   /// A negative axis counts from the end.
   Expr shape(int axis) const;
 
+  /// The axis that a scaled buffer's blocks run along: the last, or for 8-bit formats the one before it. A
+  /// tile takes it from the first copy to or from another scaled buffer, unless something else has used it.
+  int block_axis() const;
   /// The parts of a scaled buffer: its elements, in its own shape, and one scale for each block.
   Buffer data() const;
   Buffer scales() const;
-  /// The tensor factor of a row of an argument, or one if it has none.
+  /// The tensor factor of an argument, or one if it has none. `row` indexes every axis but that of the
+  /// blocks.
   Expr global_scale(std::vector<Expr> row) const;
 
   template <class... Indices>
@@ -73,36 +105,60 @@ class Buffer {
   Region at(std::vector<Expr> origin) const;
   /// `shape` spans the last axes.
   Region slice(std::vector<Expr> origin, std::vector<int> shape) const;
+  /// As `Region::operator[]`.
+  Region operator[](const std::vector<Subscript>& subscripts) const;
 
  private:
   std::shared_ptr<const ir::BufferNode> node_;
 };
 
-/// A box within a buffer. `origin` has an index for every axis; `shape` spans the last ones.
+/// A box within a buffer.
 struct Region {
-  /// A whole tile.
-  Region(const Buffer& tile);
-  Region(Buffer buffer, std::vector<Expr> origin, std::vector<int> shape)
-      : buffer(std::move(buffer)), origin(std::move(origin)), shape(std::move(shape)) {}
+  /// A whole tile, or the origin of an argument.
+  Region(const Buffer& whole);
+  Region(Buffer buffer, std::vector<Expr> origin, std::vector<int> shape, std::vector<int> axes = {})
+      : buffer(std::move(buffer)),
+        origin(std::move(origin)),
+        shape(std::move(shape)),
+        axes(std::move(axes)) {}
+
+  /// A part of this region: `tile[{b, {0, 16}, {k, k + 32}}]`. Axes that are left out are taken whole. If
+  /// every axis gets a single index, the result is an origin.
+  Region operator[](const std::vector<Subscript>& subscripts) const;
 
   Buffer buffer;
+  /// An index for every axis of the buffer.
   std::vector<Expr> origin;
+  /// An extent of zero comes from the other side of a copy, and so do all if the shape is empty.
   std::vector<int> shape;
+  /// The axis of the buffer that each axis of the box runs along. If empty, they are the last ones in order.
+  std::vector<int> axes;
 };
 
-/// One element of a buffer: a value to read, or inside Parallel a place to write.
-class Element : public Expr {
+/// One element of a buffer: a place to read, or inside Parallel to write. An Expr made from it keeps the
+/// value that the element had then.
+class Element {
  public:
   Element(const Buffer& buffer, std::vector<Expr> indices);
   Element(const Element&) = default;
   ~Element() = default;
 
+  operator Expr() const;
+  DType dtype() const { return place_.dtype(); }
+
   // NOLINTBEGIN(misc-unconventional-assign-operator): these record a store.
   void operator=(const Expr& value) const;
-  void operator=(const Element& value) const { *this = static_cast<const Expr&>(value); }
+  void operator=(const Element& value) const { *this = Expr(value); }
   // NOLINTEND(misc-unconventional-assign-operator)
   void operator+=(const Expr& value) const { *this = *this + value; }
+  void operator-=(const Expr& value) const { *this = *this - value; }
   void operator*=(const Expr& value) const { *this = *this * value; }
+  void operator/=(const Expr& value) const { *this = *this / value; }
+
+ private:
+  friend void atomic_add(const Element& element, const Expr& value);
+  friend void atomic_max(const Element& element, const Expr& value);
+  Expr place_;
 };
 
 template <class... Indices>
@@ -110,7 +166,8 @@ Element Buffer::operator()(const Indices&... indices) const {
   return Element(*this, {Expr(indices)...});
 }
 
-/// Inside Parallel, updates an int32, uint32 or (for the sum) float32 element that other blocks update too.
+/// Inside Parallel, updates an element of an argument that other blocks update too: int32 or uint32, or for
+/// the sum also float32, float16 or bfloat16.
 void atomic_add(const Element& element, const Expr& value);
 void atomic_max(const Element& element, const Expr& value);
 
@@ -151,14 +208,15 @@ Expr num_cores();
 
 class Loop : public Scope {
  public:
-  const Expr* begin() const { return index_.data(); }
-  const Expr* end() const { return index_.data() + 1; }
+  std::vector<Expr>::const_iterator begin() const { return indices_.begin(); }
+  std::vector<Expr>::const_iterator end() const { return indices_.end(); }
 
  protected:
-  Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<int> stages, Location where);
+  Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<int> stages, bool unrolls,
+       Location where);
 
  private:
-  std::array<Expr, 1> index_;
+  std::vector<Expr> indices_;
 };
 
 /// `for (const Expr& i : Serial(start, stop, step))`. The step is positive. If the kernel never reads an
@@ -166,7 +224,14 @@ class Loop : public Scope {
 struct Serial : Loop {
   explicit Serial(const Expr& stop, Location where = Location::here()) : Serial(0, stop, 1, where) {}
   Serial(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
-      : Loop(start, stop, step, std::nullopt, where) {}
+      : Loop(start, stop, step, std::nullopt, false, where) {}
+};
+
+/// With constant bounds, traces its body for each of up to 256 constant indices. With others it is Serial.
+struct Unroll : Loop {
+  explicit Unroll(const Expr& stop, Location where = Location::here()) : Unroll(0, stop, 1, where) {}
+  Unroll(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
+      : Loop(start, stop, step, std::nullopt, true, where) {}
 };
 
 struct PipelineOptions {
@@ -180,7 +245,7 @@ struct Pipelined : Loop {
       : Pipelined(0, stop, options, where) {}
   Pipelined(const Expr& start, const Expr& stop, PipelineOptions options = {},
             Location where = Location::here())
-      : Loop(start, stop, 1, options.num_stages, where) {}
+      : Loop(start, stop, 1, options.num_stages, false, where) {}
 };
 
 /// Parallel, for a rank that is known only when the program is traced.
@@ -194,7 +259,8 @@ class ParallelScope : public Scope {
 };
 
 /// Elementwise work: `for (auto [i, j] : Parallel({m, n})) dst(i, j) = ...;`. Each store inside is made for
-/// every point of the box before the next store begins.
+/// every point of the box before the next store begins. Loops, conditions and other Parallels may stand
+/// inside.
 template <std::size_t Rank>
 class Parallel : ParallelScope {
  public:
@@ -210,7 +276,7 @@ class Parallel : ParallelScope {
   std::array<Expr, Rank> point_;
 };
 
-/// `if (If scope{condition}) { ... }`. The condition is the same for the whole block.
+/// `if (If scope{condition}) { ... }`. Only inside Parallel may the condition differ within a block.
 struct If : Scope {
   explicit If(const Expr& condition, Location where = Location::here());
   explicit operator bool() const { return true; }
@@ -219,20 +285,47 @@ struct If : Scope {
 /// Computes a block-wide value once, here. It may read arguments that the kernel does not write.
 Expr let(std::string name, const Expr& value, Location where = Location::here());
 
+/// `nz` asks for a fractal tile on targets that have them. It changes no result.
+enum class TileLayout : std::uint8_t { automatic, nz };
+
 /// A tile in the memory that a block shares. A scaled tile carries its scales. Its contents start undefined.
 Buffer alloc_shared(const std::vector<int>& shape, Type dtype, std::string name = "tile",
-                    Location where = Location::here());
+                    TileLayout layout = TileLayout::automatic, Location where = Location::here());
 /// A tile of plain numbers in registers.
 Buffer alloc_fragment(const std::vector<int>& shape, DType dtype, std::string name = "fragment",
                       Location where = Location::here());
 
-/// Copies between regions of one scaled type, or of any plain types, which it casts.
-void copy(const Region& src, const Region& dst, Location where = Location::here());
+/// Nothing, one number, or a vector in any memory. A whole argument is indexed as the argument that is
+/// copied.
+using Coefficient = std::variant<std::monostate, Expr, Region>;
 
-// Between plain and scaled regions. Both apply the tensor factor of a scaled side that is an argument.
+struct CopyOptions {
+  /// Swaps the last two axes of the source.
+  bool transpose = false;
+  /// A vector has a value for each column of the source.
+  Coefficient scale;
+  bool relu = false;
+  bool atomic_add = false;
+};
+
+/// Copies between regions of one scaled type, or of any plain types. Those are converted in this order:
+/// scale, ReLU, round to nearest even (integers saturate), add. Axes of one index need not line up. A region
+/// with three axes is a batch, and a matrix that the source lacks leaves its destination untouched.
+void copy(const Region& src, const Region& dst, const CopyOptions& options = {},
+          Location where = Location::here());
+
+// Between plain and scaled regions. Both apply the tensor factor of a scaled side that is an argument. A
+// scaled region starts at a block boundary, and its last block may be partial.
 void quantize(const Region& src, const Region& dst, ScaleRule rule = ScaleRule::floor,
               Location where = Location::here());
-void dequantize(const Region& src, const Region& dst, Location where = Location::here());
+
+/// For an integer source: dst = (src - offset) * scale. Vectors have a value for each row.
+struct DequantizeOptions {
+  Coefficient scale;
+  Coefficient offset;
+};
+void dequantize(const Region& src, const Region& dst, const DequantizeOptions& options = {},
+                Location where = Location::here());
 
 struct GemmOptions {
   bool transpose_A = false;
@@ -241,9 +334,10 @@ struct GemmOptions {
   Precision precision = Precision::high;
 };
 
-/// acc += a * b, for shared tiles of any real or scaled type and a float32 fragment. Blocks run along K.
-/// Tensor factors are left to the program.
-void gemm(const Region& a, const Region& b, const Buffer& acc, GemmOptions options = {},
+/// acc += a * b, for matrices in tiles. Real, scaled and int8 operands add to float32, and two int8 ones also
+/// to int32. `acc` is a fragment, or one matrix of it at a constant index. Blocks run along K. Tensor factors
+/// are left to the program.
+void gemm(const Region& a, const Region& b, const Region& acc, GemmOptions options = {},
           Location where = Location::here());
 
 void fill(const Region& dst, const Expr& value, Location where = Location::here());
@@ -255,15 +349,15 @@ struct ReduceOptions {
   bool clear = true;
 };
 
-// Between fragments of one type: float32, int32 or uint32. `dst` lacks the axis, or is shorter along it by a
-// whole factor: then each of its elements takes one run of `src`.
-void reduce_sum(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+// Between plain tiles or slices. Sums are float32, int32 or uint32. `dst` lacks the axis, or is shorter along
+// it by a whole factor: then each of its elements takes one run of `src`.
+void reduce_sum(const Region& src, const Region& dst, ReduceOptions options = {},
                 Location where = Location::here());
-void reduce_max(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+void reduce_max(const Region& src, const Region& dst, ReduceOptions options = {},
                 Location where = Location::here());
-void reduce_min(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+void reduce_min(const Region& src, const Region& dst, ReduceOptions options = {},
                 Location where = Location::here());
-void reduce_absmax(const Buffer& src, const Buffer& dst, ReduceOptions options = {},
+void reduce_absmax(const Region& src, const Region& dst, ReduceOptions options = {},
                    Location where = Location::here());
 
 /// Adds a float32 fragment over the splits of a block, in their order, and returns whether this split is the

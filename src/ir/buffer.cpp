@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "microtile/error.hpp"
+#include "ir/diagnostic.hpp"
 
 namespace microtile::ir {
 namespace {
@@ -13,13 +13,16 @@ Buffer make(BufferNode node) { return Buffer(std::make_shared<const BufferNode>(
 
 }  // namespace
 
-Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape) {
-  BufferNode node{
-      .name = std::move(name), .type = type, .space = space, .shape = {shape.begin(), shape.end()}};
+Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape, TileLayout layout) {
+  BufferNode node{.name = std::move(name),
+                  .type = type,
+                  .space = space,
+                  .shape = {shape.begin(), shape.end()},
+                  .tile_layout = layout};
   if (type.is_scaled()) {
     std::vector<int> blocks = shape;
-    blocks.back() /= type.format().block;
-    node.data = make_tile(node.name + "_data", type.dtype(), space, shape);
+    blocks.back() = static_cast<int>(ceildiv(shape.back(), type.format().block));
+    node.data = make_tile(node.name + "_data", type.dtype(), space, shape, layout);
     node.scales = make_tile(node.name + "_scales", type.format().scale, space, blocks);
   }
   return make(std::move(node));
@@ -29,8 +32,8 @@ Buffer make_array(std::string name, const ArraySignature& signature) {
   BufferNode node{
       .name = std::move(name), .type = signature.dtype, .space = Space::global, .signature = signature};
   for (int axis = 0; axis < signature.rank; ++axis) {
-    node.shape.push_back(
-        variable(fmt::format("{}_size{}", node.name, axis), signature.huge ? DType::int64 : DType::int32));
+    node.shape.push_back(variable(fmt::format("{}_size{}", node.name, axis), {0, ExprNode::kUnbounded},
+                                  signature.huge ? DType::int64 : DType::int32));
     node.strides.push_back(axis == signature.unit_axis
                                ? Expr(1)
                                : variable(fmt::format("{}_stride{}", node.name, axis), DType::int64));
@@ -63,29 +66,38 @@ std::vector<Buffer> parts(const Buffer& buffer) {
   return {buffer};
 }
 
-Region data_region(const Region& scaled) { return {scaled.buffer->data, scaled.origin, scaled.shape}; }
-
-Region scales_region(const Region& scaled) {
-  const int block = scaled.buffer->type.format().block;
-  Region region(scaled.buffer->scales, scaled.origin, scaled.shape);
-  region.origin.back() = region.origin.back() / block;
-  region.shape.back() /= block;
-  return region;
+Buffer turned(const Buffer& buffer) {
+  BufferNode view = *buffer.get();
+  std::iter_swap(view.shape.end() - 2, view.shape.end() - 1);
+  view.viewed = buffer;
+  return make(std::move(view));
 }
 
-std::vector<Expr> indices_at(const Region& region, const std::vector<Expr>& offsets) {
-  std::vector<Expr> indices = region.origin;
-  const std::size_t first = indices.size() - offsets.size();
-  for (std::size_t axis = 0; axis < offsets.size(); ++axis) {
-    indices[first + axis] = indices[first + axis] + offsets[axis];
+void turn_tile(const Buffer& tile) {
+  std::vector<int> shape = tile_shape(tile);
+  std::iter_swap(shape.end() - 2, shape.end() - 1);
+  tile->viewed = make_tile(tile->name, tile->type, tile->space, shape, tile->tile_layout);
+  tile->may_turn = false;
+}
+
+Buffer stored(const Buffer& buffer) {
+  buffer->may_turn = false;
+  return buffer->viewed ? buffer->viewed : buffer;
+}
+
+Expr checked_index(const Buffer& buffer, const Expr& index) {
+  if (is_real(index.dtype())) {
+    refuse("an index of {} is {}, not an integer: divide with floor division, or cast it", buffer->name,
+           name(index.dtype()));
   }
-  return indices;
+  return index.dtype() == DType::int64 ? index : cast(DType::int32, index);
 }
 
-bool is_whole_tile(const Region& region) {
-  return region.buffer->space != Space::global && region.shape == tile_shape(region.buffer) &&
-         std::all_of(region.origin.begin(), region.origin.end(),
-                     [](const Expr& at) { return is_constant(at, 0); });
+std::vector<Expr> checked_indices(const Buffer& buffer, std::vector<Expr> indices) {
+  if (std::ssize(indices) != buffer.rank())
+    refuse("{} takes {} indices, got {}", buffer->name, buffer.rank(), indices.size());
+  for (Expr& index : indices) index = checked_index(buffer, index);
+  return indices;
 }
 
 }  // namespace microtile::ir
@@ -94,68 +106,49 @@ namespace microtile::language {
 namespace {
 
 const ir::BufferNode& present(const Buffer& buffer) {
-  if (!buffer)
-    throw CompileError("the program uses an argument that was left out: test it with `if (buffer)`");
+  if (!buffer) ir::refuse("the program uses an argument that was left out: test it with `if (buffer)`");
   return *buffer.get();
 }
 
-const ir::BufferNode& scaled(const Buffer& buffer) {
+Buffer part(const Buffer& buffer, Buffer ir::BufferNode::*member) {
   if (!present(buffer).type.is_scaled()) {
-    throw CompileError(fmt::format("{} is {} and has no data and scales", buffer->name, buffer->type.name()));
+    ir::refuse("{} is {} and has no data and scales: use it as it is", buffer->name, buffer->type.name());
   }
-  return *buffer.get();
-}
-
-std::vector<Expr> checked_indices(const Buffer& buffer, std::vector<Expr> indices) {
-  if (indices.size() != present(buffer).shape.size()) {
-    throw CompileError(
-        fmt::format("{} takes {} indices, got {}", buffer->name, buffer.rank(), indices.size()));
-  }
-  for (Expr& index : indices) {
-    if (is_real(index.dtype())) {
-      throw CompileError(
-          fmt::format("an index of {} is {}, not an integer", buffer->name, name(index.dtype())));
-    }
-    if (index.dtype() != DType::int64) index = cast(DType::int32, index);
-  }
-  return indices;
+  const Buffer memory = ir::stored(buffer);
+  return memory == buffer ? memory.get()->*member : ir::turned(memory.get()->*member);
 }
 
 }  // namespace
 
 Type Buffer::dtype() const { return present(*this).type; }
 int Buffer::rank() const { return static_cast<int>(present(*this).shape.size()); }
-Buffer Buffer::data() const { return scaled(*this).data; }
-Buffer Buffer::scales() const { return scaled(*this).scales; }
+int Buffer::block_axis() const { return rank() - (data()->viewed ? 2 : 1); }
+Buffer Buffer::data() const { return part(*this, &ir::BufferNode::data); }
+Buffer Buffer::scales() const { return part(*this, &ir::BufferNode::scales); }
 
 Expr Buffer::shape(int axis) const {
-  if (axis < -rank() || axis >= rank()) {
-    throw CompileError(fmt::format("{} has {} axes, so none is numbered {}", node_->name, rank(), axis));
-  }
+  if (axis < -rank() || axis >= rank())
+    ir::refuse("{} has {} axes, so none is numbered {}", node_->name, rank(), axis);
   return node_->shape[axis < 0 ? axis + rank() : axis];
 }
 
 Expr Buffer::global_scale(std::vector<Expr> row) const {
-  if (!present(*this).factor) return 1.0F;
-  return ir::load(node_->factor, checked_indices(node_->factor, std::move(row)));
+  if (std::ssize(row) != rank() - 1) {
+    ir::refuse("the global_scale of {} takes {} indices, one for each axis but that of its blocks, got {}",
+               node_->name, rank() - 1, row.size());
+  }
+  if (!node_->factor) return 1.0F;
+  return ir::load(node_->factor, ir::checked_indices(node_->factor, std::move(row)));
 }
 
 Region Buffer::at(std::vector<Expr> origin) const { return slice(std::move(origin), {}); }
 
 Region Buffer::slice(std::vector<Expr> origin, std::vector<int> shape) const {
-  return {*this, checked_indices(*this, std::move(origin)), std::move(shape)};
+  return {*this, ir::checked_indices(*this, std::move(origin)), std::move(shape)};
 }
 
-Region::Region(const Buffer& tile) : buffer(tile), origin(tile.rank(), 0) {
-  if (tile->space != ir::Space::global) shape = ir::tile_shape(tile);
-}
-
-Element::Element(const Buffer& buffer, std::vector<Expr> indices)
-    : Expr(ir::load(buffer, checked_indices(buffer, std::move(indices)))) {
-  if (buffer->type.is_scaled()) {
-    throw CompileError(fmt::format("{} is {}: index its data() and scales(), or dequantize it", buffer->name,
-                                   buffer->type.name()));
-  }
+Region Buffer::operator[](const std::vector<Subscript>& subscripts) const {
+  return Region(*this)[subscripts];
 }
 
 }  // namespace microtile::language

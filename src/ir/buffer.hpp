@@ -10,6 +10,8 @@
 
 namespace microtile::ir {
 
+using language::TileLayout;
+
 enum class Space : std::uint8_t { global, shared, fragment };
 
 constexpr int kMaxRank = 4;
@@ -65,9 +67,16 @@ struct BufferNode {
   ArraySignature signature;
   std::vector<Expr> strides;
   std::vector<AxisTiling> tiling;
+
+  TileLayout tile_layout = TileLayout::automatic;
+  // Statements know only blocks along the last axis. A program sees the others through a view, which swaps
+  // the last two axes of this buffer. A scaled tile may become a view until it is first used.
+  mutable Buffer viewed;
+  mutable bool may_turn = false;
 };
 
-Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape);
+Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape,
+                 TileLayout layout = TileLayout::automatic);
 Buffer make_array(std::string name, const ArraySignature& signature);
 /// `factor` may be absent.
 Buffer make_scaled_array(std::string name, const Format& format, Buffer data, Buffer scales, Buffer factor);
@@ -76,12 +85,15 @@ std::vector<int> tile_shape(const Buffer& tile);
 /// The plain buffers that hold a buffer's contents: itself, or its data and scales.
 std::vector<Buffer> parts(const Buffer& buffer);
 
-// The parts of a scaled region, which starts at a block boundary and spans whole blocks.
-Region data_region(const Region& scaled);
-Region scales_region(const Region& scaled);
+/// A view of a buffer with its last two axes swapped.
+Buffer turned(const Buffer& buffer);
+/// Makes a tile that `may_turn` a view of another.
+void turn_tile(const Buffer& tile);
+/// The buffer that a view stands for, or the buffer itself. From here on, a tile's block axis is fixed.
+Buffer stored(const Buffer& buffer);
 
-/// The indices into `region.buffer` of the point `offsets` within the region.
-std::vector<Expr> indices_at(const Region& region, const std::vector<Expr>& offsets);
-bool is_whole_tile(const Region& region);
+/// An index as int32 or int64, and one for each axis.
+Expr checked_index(const Buffer& buffer, const Expr& index);
+std::vector<Expr> checked_indices(const Buffer& buffer, std::vector<Expr> indices);
 
 }  // namespace microtile::ir

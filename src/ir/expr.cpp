@@ -4,16 +4,25 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/buffer.hpp"
+#include "ir/diagnostic.hpp"
 #include "ir/printer.hpp"
-#include "microtile/error.hpp"
 
 namespace microtile::ir {
 namespace {
 
-Expr make(ExprNode node) { return Expr(std::make_shared<const ExprNode>(std::move(node))); }
+/// Expressions are walked by recursion.
+constexpr int kDeepestExpression = 1000;
+
+Expr make(ExprNode node) {
+  infer_facts(node);
+  if (node.depth > kDeepestExpression)
+    refuse("an expression may nest {} operations: store a part of it in a fragment", kDeepestExpression);
+  return Expr(std::make_shared<const ExprNode>(std::move(node)));
+}
 
 DType promote(DType a, DType b) {
   if (is_real(a) || is_real(b)) return DType::float32;
@@ -74,12 +83,12 @@ Expr binary(Op op, const Expr& left, const Expr& right) {
   const bool is_shift = op == Op::shift_left || op == Op::shift_right;
   const DType dtype = promote(left.dtype(), is_shift ? DType::int32 : right.dtype());
   if ((dtype == DType::float32 || is_real(right.dtype())) && !takes_reals(op)) {
-    throw CompileError(fmt::format("operator {} takes integers, got {} and {}", spelling(op),
-                                   name(left.dtype()), name(right.dtype())));
+    refuse("operator {} takes integers, got {} and {}: cast or reinterpret them", spelling(op),
+           name(left.dtype()), name(right.dtype()));
   }
   const Expr a = cast(dtype, left);
   const Expr b = cast(dtype, right);
-  if ((op == Op::div || op == Op::mod) && is_constant(b, 0)) throw CompileError("integer division by zero");
+  if ((op == Op::div || op == Op::mod) && is_constant(b, 0)) refuse("integer division by zero");
   const DType result = is_comparison(op) ? DType::boolean : dtype;
   if (as_constant(a) && as_constant(b)) return constant(result, apply(op, a->integer, b->integer));
   if (Expr simpler = simplify(op, a, b); simpler.defined()) return simpler;
@@ -105,8 +114,25 @@ Expr unary(Op op, DType dtype, const Expr& operand) {
 Expr shift(Op op, const Expr& a, const Expr& count) {
   const int bits = info(promote(a.dtype(), DType::int32)).bits;
   if (const std::int64_t known = as_constant(count).value_or(0); known < 0 || known >= bits)
-    throw CompileError(fmt::format("a shift of {} bits takes 0 to {} places, got {}", bits, bits - 1, known));
+    refuse("a shift of {} bits takes 0 to {} places, got {}", bits, bits - 1, known);
   return binary(op, a, count);
+}
+
+/// Whether a / b lies above the exact quotient.
+Expr truncates_upward(const Expr& a, const Expr& b) {
+  if (is_real(a.dtype()) || is_real(b.dtype()))
+    refuse("floor division takes integers, got {} and {}: use floor(a / b)", name(a.dtype()),
+           name(b.dtype()));
+  const Expr rest = a % b;
+  if (is_constant(rest, 0) || rest.dtype() == DType::uint32 || (a->range.low >= 0 && b->range.low >= 0))
+    return constant(DType::boolean, 0);
+  return b->range.low >= 0 ? rest < 0 : rest != 0 && (rest < 0) != (b < 0);
+}
+
+std::optional<int> log2_of(const Expr& expr) {
+  const std::int64_t value = as_constant(expr).value_or(0);
+  if (value < 1 || value > INT32_MAX || (value & (value - 1)) != 0) return std::nullopt;
+  return std::countr_zero(static_cast<std::uint64_t>(value));
 }
 
 /// Truncates and saturates. C++ leaves a constant beyond the type's range undefined, so it is folded here.
@@ -161,7 +187,39 @@ Expr constant(DType dtype, std::int64_t value) {
 }
 
 Expr variable(std::string name, DType dtype, std::int64_t multiple_of) {
-  return make({.op = Op::variable, .dtype = dtype, .integer = multiple_of, .name = std::move(name)});
+  return make({.op = Op::variable, .dtype = dtype, .name = std::move(name), .divisor = multiple_of});
+}
+
+Expr variable(std::string name, Interval range, DType dtype, std::int64_t multiple_of) {
+  return make(
+      {.op = Op::variable, .dtype = dtype, .name = std::move(name), .divisor = multiple_of, .range = range});
+}
+
+std::vector<Expr> make_axes(const std::vector<int>& shape) {
+  std::vector<Expr> axes;
+  for (const int extent : shape) {
+    const std::size_t after = shape.size() - 1 - axes.size();
+    axes.push_back(variable(after == 0 ? "column" : after == 1 ? "row" : "layer", {0, extent - 1.0}));
+  }
+  return axes;
+}
+
+Expr within(const Expr& index, int extent) {
+  if (index->range.low >= 0 && index->range.high < extent) return index;
+  return make({Op::within, DType::int32, {index, extent}});
+}
+
+Expr converted(DType dtype, const Expr& value) {
+  if (!is_integer(dtype) || dtype == value.dtype()) return cast(dtype, value);
+  if (is_real(value.dtype())) return cast(dtype, round(value));
+  const DType wide = promote(value.dtype(), DType::int32);
+  const Interval fits = variable("", dtype)->range;
+  Expr clamped = value;
+  if (value->range.low < fits.low)
+    clamped = max(clamped, constant(wide, static_cast<std::int64_t>(fits.low)));
+  if (value->range.high > fits.high)
+    clamped = min(clamped, constant(wide, static_cast<std::int64_t>(fits.high)));
+  return cast(dtype, clamped);
 }
 
 Expr load(const Buffer& buffer, std::vector<Expr> indices) {
@@ -179,6 +237,7 @@ Expr with_args(const Expr& expr, std::vector<Expr> args) {
     case Op::logical_and:
     case Op::logical_or: return logical(expr->op, args[0], args[1]);
     case Op::logical_not: return !args[0];
+    case Op::within: return within(args[0], static_cast<int>(args[1]->integer));
     default:
       return args.size() == 1 ? unary(expr->op, expr.dtype(), args[0]) : binary(expr->op, args[0], args[1]);
   }
@@ -195,8 +254,10 @@ Expr::Expr(std::uint32_t value) : Expr(ir::constant(DType::uint32, value)) {}
 Expr::Expr(std::int64_t value) : Expr(ir::constant(DType::int64, value)) {}
 Expr::Expr(float value) : Expr(ir::make({.op = Op::constant, .dtype = DType::float32, .real = value})) {}
 
+std::optional<std::int64_t> Expr::constant() const { return ir::as_constant(*this); }
+
 DType Expr::dtype() const {
-  if (!defined()) throw CompileError("an expression is used before it has a value");
+  if (!defined()) ir::refuse("an expression is used before it has a value");
   return node_->dtype;
 }
 
@@ -239,7 +300,31 @@ Expr abs(const Expr& a) {
 Expr exp(const Expr& a) { return ir::unary(Op::exp, DType::float32, a); }
 Expr erf(const Expr& a) { return ir::unary(Op::erf, DType::float32, a); }
 Expr rsqrt(const Expr& a) { return ir::unary(Op::rsqrt, DType::float32, a); }
-Expr ceildiv(const Expr& a, const Expr& b) { return (a + (b - 1)) / b; }
+Expr sqrt(const Expr& a) { return ir::unary(Op::sqrt, DType::float32, a); }
+Expr log(const Expr& a) { return ir::unary(Op::log, DType::float32, a); }
+Expr tanh(const Expr& a) { return ir::unary(Op::tanh, DType::float32, a); }
+Expr round(const Expr& a) { return ir::unary(Op::round, DType::float32, a); }
+Expr floor(const Expr& a) { return ir::unary(Op::floor, DType::float32, a); }
+
+Expr floordiv(const Expr& a, const Expr& b) {
+  const Expr rounds_up = ir::truncates_upward(a, b);
+  if (ir::is_constant(rounds_up, 0)) return a / b;
+  if (const auto count = ir::log2_of(b)) return a >> *count;
+  return a / b - rounds_up;
+}
+
+Expr floormod(const Expr& a, const Expr& b) {
+  const Expr rounds_up = ir::truncates_upward(a, b);
+  if (ir::is_constant(rounds_up, 0)) return a % b;
+  if (ir::log2_of(b)) return a & (b - 1);
+  return a % b + if_then_else(rounds_up, b, 0);
+}
+
+Expr ceildiv(const Expr& a, const Expr& b) {
+  const Expr sum = a + (b - 1);
+  // The sum is negative too if the divisor is zero, which has no result anyway.
+  return a->range.low >= 0 && b->range.low >= 0 ? sum / b : floordiv(sum, b);
+}
 
 Expr if_then_else(const Expr& condition, const Expr& then_value, const Expr& else_value) {
   const bool alike = then_value.dtype() == else_value.dtype();
@@ -254,8 +339,7 @@ Expr if_then_else(const Expr& condition, const Expr& then_value, const Expr& els
 Expr cast(DType dtype, const Expr& a) {
   if (a.dtype() == dtype) return a;
   if (info(dtype).encoding == Encoding::exponent) {
-    throw CompileError(
-        fmt::format("nothing is cast to {}: compute its byte and reinterpret that", name(dtype)));
+    ir::refuse("nothing is cast to {}: compute its byte and reinterpret that", name(dtype));
   }
   if (const auto value = ir::as_constant(a)) {
     if (dtype == DType::float32) return static_cast<float>(*value);
@@ -275,8 +359,8 @@ Expr reinterpret(DType dtype, const Expr& a) {
   const bool fits =
       from == to || (from < 8 && dtype == DType::uint8) || (to < 8 && a.dtype() == DType::uint8);
   if (!fits || dtype == DType::boolean || a.dtype() == DType::boolean) {
-    throw CompileError(fmt::format("cannot reinterpret {} as {}: they must be numbers of one width",
-                                   name(a.dtype()), name(dtype)));
+    ir::refuse("cannot reinterpret {} as {}: they must be numbers of one width", name(a.dtype()),
+               name(dtype));
   }
   return ir::make({Op::reinterpret, dtype, {a}});
 }

@@ -12,6 +12,7 @@
 namespace microtile::ir {
 
 using language::Buffer;
+using language::cast;
 using language::Expr;
 using language::Location;
 using language::Region;
@@ -48,6 +49,18 @@ enum class Op : std::uint8_t {
   exp,
   erf,
   rsqrt,
+  sqrt,
+  log,
+  tanh,
+  round,
+  floor,
+  within,  // An index that must be below a constant, which simulators check.
+};
+
+/// Bounds on an integer. They are exact wherever they are small.
+struct Interval {
+  double low;
+  double high;
 };
 
 /// Nodes are shared, and a variable is its node: names are only for printing.
@@ -55,17 +68,33 @@ struct ExprNode {
   Op op;
   DType dtype;
   std::vector<Expr> args;
-  /// An integer or bool constant. For a variable, a number known to divide it.
+  /// An integer or bool constant.
   std::int64_t integer = 0;
   /// A float32 constant.
   float real = 0;
   std::string name;
   Buffer buffer;
+  // What is known of an integer's values, given that no signed arithmetic overflows.
+  std::int64_t divisor = 1;
+  Interval range{-kUnbounded, kUnbounded};
+  /// How many nodes the longest path down from this one has.
+  int depth = 1;
+
+  static constexpr double kUnbounded = 0x1p64;
 };
+
+/// Works out `divisor`, `range` and `depth` from the operands'.
+void infer_facts(ExprNode& node);
 
 Expr constant(DType dtype, std::int64_t value);
 Expr variable(std::string name, DType dtype = DType::int32, std::int64_t multiple_of = 1);
+Expr variable(std::string name, Interval range, DType dtype = DType::int32, std::int64_t multiple_of = 1);
+/// A variable for each axis of a box.
+std::vector<Expr> make_axes(const std::vector<int>& shape);
 Expr load(const Buffer& buffer, std::vector<Expr> indices);
+Expr within(const Expr& index, int extent);
+/// As a copy converts: like a cast, but integers are rounded to nearest even and saturate.
+Expr converted(DType dtype, const Expr& value);
 
 /// The same operation on other operands, folded.
 Expr with_args(const Expr& expr, std::vector<Expr> args);
@@ -79,7 +108,9 @@ bool is_constant(const Expr& expr, std::int64_t value);
 bool same(const Expr& a, const Expr& b);
 
 /// A number that divides every value of an integer expression; zero if it is always zero.
-std::int64_t known_divisor(const Expr& expr);
+inline std::int64_t known_divisor(const Expr& expr) { return expr->divisor; }
+/// a - b, if their sums and products by constants leave a constant.
+std::optional<std::int64_t> constant_difference(const Expr& a, const Expr& b);
 
 /// Calls `visitor` once on each distinct node, operands first.
 void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor);

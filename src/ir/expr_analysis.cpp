@@ -1,7 +1,6 @@
 // Questions about expressions, and substitution.
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -10,8 +9,34 @@
 namespace microtile::ir {
 namespace {
 
-// Larger divisors help nobody, and their products would overflow.
-constexpr std::int64_t kLargestDivisor = 1 << 24;
+/// A sum of multiples of expressions. Its numbers are unsigned so that they may wrap.
+struct Linear {
+  std::vector<std::pair<Expr, std::uint64_t>> terms;
+  std::uint64_t offset = 0;
+
+  void add(const Expr& expr, std::uint64_t times) {
+    // Shared operands are expanded again, which only a short expression can afford.
+    constexpr int kDeepest = 16;
+    const auto& args = expr->args;
+    const bool expands =
+        expr->depth <= kDeepest && (expr.dtype() == DType::int32 || expr.dtype() == DType::int64);
+    if (const auto value = as_constant(expr)) {
+      offset += times * *value;
+    } else if (expands && (expr->op == Op::add || expr->op == Op::sub)) {
+      add(args[0], times);
+      add(args[1], expr->op == Op::add ? times : 0 - times);
+    } else if (expands && expr->op == Op::mul && (as_constant(args[0]) || as_constant(args[1]))) {
+      const int factor = as_constant(args[1]) ? 1 : 0;
+      add(args[1 - factor], times * args[factor]->integer);
+    } else if (expands && expr->op == Op::cast && args[0].dtype() == DType::int32) {
+      add(args[0], times);
+    } else {
+      const auto found =
+          std::find_if(terms.begin(), terms.end(), [&](const auto& term) { return same(term.first, expr); });
+      (found != terms.end() ? *found : terms.emplace_back(expr, 0)).second += times;
+    }
+  }
+};
 
 void visit_once(const Expr& expr, std::unordered_set<const ExprNode*>& seen,
                 const std::function<void(const Expr&)>& visitor) {
@@ -48,33 +73,13 @@ bool same(const Expr& a, const Expr& b) {
          std::equal(a->args.begin(), a->args.end(), b->args.begin(), b->args.end(), same);
 }
 
-std::int64_t known_divisor(const Expr& expr) {
-  if (!is_integer(expr.dtype())) return 1;
-  const auto of = [&](int arg) { return known_divisor(expr->args[arg]); };
-  const auto capped = [](std::int64_t n) {
-    return n > kLargestDivisor || n < -kLargestDivisor ? std::gcd(n % kLargestDivisor, kLargestDivisor)
-                                                       : std::abs(n);
-  };
-  // Of a number that may have wrapped, only the powers of two are still known to divide it.
-  const auto wrapped = [](std::int64_t n, bool may_wrap) { return may_wrap ? n & -n : n; };
-  const bool is_unsigned = expr.dtype() == DType::uint32;
-  switch (expr->op) {
-    case Op::constant:
-    case Op::variable: return capped(expr->integer);
-    case Op::cast: return info(expr.dtype()).bits >= 32 ? wrapped(of(0), expr.dtype() != DType::int64) : 1;
-    case Op::mul: return wrapped(capped(of(0) * of(1)), is_unsigned);
-    case Op::add:
-    case Op::sub: return wrapped(std::gcd(of(0), of(1)), is_unsigned);
-    case Op::mod:
-    case Op::min:
-    case Op::max: return std::gcd(of(0), of(1));
-    case Op::select: return std::gcd(of(1), of(2));
-    case Op::div: {
-      const auto divisor = as_constant(expr->args[1]);
-      return divisor > 0 && of(0) % *divisor == 0 ? of(0) / *divisor : 1;
-    }
-    default: return 1;
-  }
+std::optional<std::int64_t> constant_difference(const Expr& a, const Expr& b) {
+  Linear sum;
+  sum.add(a, 1);
+  sum.add(b, ~std::uint64_t{0});
+  const bool cancels =
+      std::all_of(sum.terms.begin(), sum.terms.end(), [](const auto& term) { return term.second == 0; });
+  return cancels ? std::optional(static_cast<std::int64_t>(sum.offset)) : std::nullopt;
 }
 
 void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
@@ -105,6 +110,7 @@ std::int64_t evaluate(const Expr& expr, const Bindings& bindings) {
     case Op::variable: return bindings.at(expr.get());
     case Op::cast:
     case Op::reinterpret: return wrap(expr.dtype(), of(0));
+    case Op::within: return of(0);
     case Op::select: return of(0) != 0 ? of(1) : of(2);
     case Op::logical_not: return of(0) == 0;
     default: return wrap(expr.dtype(), apply(expr->op, of(0), of(1)));

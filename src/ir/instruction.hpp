@@ -11,6 +11,7 @@ namespace microtile::ir {
 struct MmaInstruction {
   std::string_view name;
   DType operand;
+  DType sum;
   int m;
   int k;
   /// `n` is any multiple of `n_step` up to `n_max`.
@@ -23,6 +24,8 @@ struct MmaInstruction {
   RegisterLayout accumulator;
   /// If not zero, the unit sums with too few bits: after this many k its result must move to a float32 sum.
   int promote_every = 0;
+  /// Whether it can take an operand of its type, as [rows, k], from where that lies.
+  bool (*reads)(const Region& operand) = nullptr;
 };
 
 }  // namespace microtile::ir

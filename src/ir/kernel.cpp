@@ -14,6 +14,23 @@ void add(std::vector<Buffer>& list, const Buffer& buffer) {
   }
 }
 
+template <class Statement, class Function>
+void for_each_expression(Statement& stmt, const Function& function) {
+  const auto one = [&](auto& expr) {
+    if (expr.defined()) function(expr);
+  };
+  const auto all = [&](auto& exprs) { std::for_each(exprs.begin(), exprs.end(), one); };
+  if (auto* copy = stmt.template as<Copy>()) {
+    all(copy->src.origin), all(copy->dst.origin), one(copy->scale);
+    if (copy->column_scales) all(copy->column_scales->origin);
+  }
+  if (auto* map = stmt.template as<Map>()) all(map->indices), one(map->value), one(map->condition);
+  if (auto* mma = stmt.template as<Mma>()) all(mma->a.origin), all(mma->b.origin);
+  if (auto* let = stmt.template as<Let>()) one(let->value);
+  if (auto* loop = stmt.template as<For>()) one(loop->start), one(loop->stop), one(loop->step);
+  if (auto* branch = stmt.template as<If>()) one(branch->condition);
+}
+
 void collect(const Stmt& stmt, Accesses& found) {
   for (const Expr& expr : expressions_of(stmt)) {
     visit(expr, [&](const Expr& node) {
@@ -26,7 +43,8 @@ void collect(const Stmt& stmt, Accesses& found) {
   };
   std::visit(Overloaded{[&](const Copy& copy) {
                           add(found.reads, copy.src.buffer);
-                          add(found.writes, copy.dst.buffer);
+                          update(copy.dst.buffer, copy.adds);
+                          if (copy.column_scales) add(found.reads, copy.column_scales->buffer);
                           if (copy.src.buffer->type == copy.dst.buffer->type) return;
                           for (const Buffer& side : {copy.src.buffer, copy.dst.buffer}) {
                             if (side->factor) add(found.reads, side->factor);
@@ -36,11 +54,12 @@ void collect(const Stmt& stmt, Accesses& found) {
                         [&](const Reduce& reduce) {
                           add(found.reads, reduce.src);
                           update(reduce.dst, !reduce.clear);
+                          if (reduce.exchange) update(reduce.exchange, true);
                         },
                         [&](const Mma& mma) {
                           add(found.reads, mma.a.buffer);
                           add(found.reads, mma.b.buffer);
-                          update(mma.acc, !mma.clear);
+                          update(mma.acc.buffer, !mma.clear);
                         },
                         [&](const SumSplits& sum) {
                           update(sum.fragment, true);
@@ -62,21 +81,38 @@ const Block* body_of(const Stmt& stmt) {
 Block* body_of(Stmt& stmt) { return const_cast<Block*>(body_of(std::as_const(stmt))); }
 
 std::vector<Expr> expressions_of(const Stmt& stmt) {
-  using List = std::vector<Expr>;
-  const auto join = [](List first, const List& second) {
-    first.insert(first.end(), second.begin(), second.end());
-    return first;
-  };
-  return std::visit(
-      Overloaded{[&](const Copy& copy) { return join(copy.src.origin, copy.dst.origin); },
-                 [&](const Map& map) { return join(map.indices, {map.value}); },
-                 [&](const Mma& mma) { return join(mma.a.origin, mma.b.origin); },
-                 [](const Let& let) { return List{let.value}; },
-                 [](const For& loop) {
-                   return List{loop.start, loop.stop, loop.step};
-                 },
-                 [](const If& branch) { return List{branch.condition}; }, [](const auto&) { return List{}; }},
-      stmt.node);
+  std::vector<Expr> found;
+  for_each_expression(stmt, [&](const Expr& expr) { found.push_back(expr); });
+  return found;
+}
+
+void edit_expressions(Stmt& stmt, const std::function<void(Expr&)>& edit) { for_each_expression(stmt, edit); }
+
+std::vector<Expr> roots_of(const Map& map) {
+  std::vector<Expr> roots = {load(map.dst, map.indices), map.value};
+  if (map.condition.defined()) roots.push_back(map.condition);
+  return roots;
+}
+
+Expr combine(ReduceOp op, const Expr& a, const Expr& b) {
+  return op == ReduceOp::sum ? a + b : op == ReduceOp::min ? min(a, b) : max(a, b);
+}
+
+bool is_elaborate(const Copy& copy) {
+  return copy.scale.defined() || copy.column_scales || copy.relu || copy.adds || !copy.src.axes.empty() ||
+         !copy.dst.axes.empty();
+}
+
+Expr has_layer(const Copy& copy, const std::vector<Expr>& point) {
+  Expr present = constant(DType::boolean, 1);
+  if (!copy.skips_missing_layers) return present;
+  const std::vector<Expr> indices = indices_at(copy.src, point);
+  for (int axis = 0; axis < copy.src.buffer.rank(); ++axis) {
+    if (axis == buffer_axis(copy.src, 1) || axis == buffer_axis(copy.src, 2)) continue;
+    if (indices[axis]->range.low < 0) present = present && indices[axis] >= 0;
+    present = present && indices[axis] < copy.src.buffer->shape[axis];
+  }
+  return present;
 }
 
 void walk(const Block& block, const std::function<void(const Stmt&)>& visitor) {
@@ -164,7 +200,7 @@ int memory_run(const Map& map) {
   // Eight elements of any type are whole bytes.
   constexpr int kShortestRun = 8;
   int widest = 0;
-  for (const Expr& expr : {load(map.dst, map.indices), map.value}) {
+  for (const Expr& expr : roots_of(map)) {
     visit(expr, [&](const Expr& node) {
       if (node->op != Op::load || node->buffer->space == Space::fragment || !is_run(map, node->args)) return;
       widest = std::max(widest, node->buffer->type.bits());

@@ -13,6 +13,7 @@
 
 #include "ir/buffer.hpp"
 #include "ir/layout.hpp"
+#include "ir/region.hpp"
 
 namespace microtile::ir {
 
@@ -26,12 +27,25 @@ struct Copy {
   Region src;
   Region dst;
   ScaleRule rule = ScaleRule::floor;
+  // Between plain types, in this order. Either scale may be absent; the second lies along the last axis.
+  Expr scale;
+  std::optional<Region> column_scales;
+  bool relu = false;
+  /// Atomically, if the destination is an array.
+  bool adds = false;
+  /// A matrix that the source array lacks leaves its destination as it is, instead of zero.
+  bool skips_missing_layers = false;
   /// Once lowered: each split fetches a share of the rows, and delivers it to all.
   bool multicast = false;
   /// Once lowered, for the register operand of an instruction: the values are multiplied by two to this
   /// power.
   int exponent = 0;
 };
+
+/// Whether a copy does more than move and convert, or takes its axes in another order than they lie in.
+bool is_elaborate(const Copy& copy);
+/// Whether a copy writes at a point of its box, as far as missing matrices go.
+Expr has_layer(const Copy& copy, const std::vector<Expr>& point);
 
 enum class Update : std::uint8_t { assign, atomic_add, atomic_max };
 
@@ -44,11 +58,16 @@ struct Map {
   std::vector<Expr> indices;
   Expr value;
   Update update = Update::assign;
-  /// Which thread takes which point, once inferred. A map that touches no fragment needs none.
+  /// If defined, the points at which it is false do nothing.
+  Expr condition;
+  /// Which thread takes which point, once inferred. It may reach past the box. A map that touches no fragment
+  /// needs none.
   std::optional<RegisterLayout> layout;
 };
 
 enum class ReduceOp : std::uint8_t { sum, max, min, absmax };
+/// Joins two partial results.
+Expr combine(ReduceOp op, const Expr& a, const Expr& b);
 
 /// Each element of `dst` takes `run` consecutive elements of `src` along `axis`; `dst` may lack that axis if
 /// one run spans it. The extremes are NaN if any element is.
@@ -59,13 +78,15 @@ struct Reduce {
   int axis;
   int run;
   bool clear;
+  /// Once lowered, if runs span several warps: the shared tile in which these leave their parts.
+  Buffer exchange;
 };
 
-/// acc[m, n] += a[m, k] * b[n, k].
+/// acc[m, n] += a[m, k] * b[n, k]. `acc` is a fragment, or one matrix of it at a constant index.
 struct Mma {
   Region a;
   Region b;
-  Buffer acc;
+  Region acc;
   bool clear = false;
   Precision precision = Precision::high;
   /// Once selected. The operation is then asynchronous, and `swapped` gives `b` to the instruction's first
@@ -185,6 +206,8 @@ struct Kernel {
   Block body;
 
   // Filled in by lowering.
+  /// Why the kernel misses a faster path.
+  std::vector<std::string> notes;
   std::unordered_map<const BufferNode*, RegisterLayout> register_layouts;
   std::unordered_map<const BufferNode*, SharedLayout> shared_layouts;
   std::vector<Ring> rings;
@@ -200,6 +223,9 @@ Block* body_of(Stmt& stmt);
 
 /// The expressions that a statement itself evaluates, those of nested statements aside.
 std::vector<Expr> expressions_of(const Stmt& stmt);
+void edit_expressions(Stmt& stmt, const std::function<void(Expr&)>& edit);
+/// A map's destination as a load, its value, and its condition if it has one.
+std::vector<Expr> roots_of(const Map& map);
 
 void append(Block& block, Block more);
 /// Visits every statement, each before those nested in it.

@@ -81,6 +81,27 @@ int RegisterLayout::num_registers() const {
   return count;
 }
 
+int RegisterLayout::num_holders() const {
+  int count = 1;
+  for (const auto& digits : axes) {
+    for (const Digit& digit : digits) count *= digit.kind == Digit::Kind::thread ? digit.extent : 1;
+  }
+  return count;
+}
+
+int RegisterLayout::thread_span() const {
+  int span = 1;
+  for (const auto& digits : axes) {
+    for (const Digit& digit : digits)
+      span = std::lcm(span, digit.kind == Digit::Kind::thread ? digit.extent * digit.stride : 1);
+  }
+  return span;
+}
+
+int RegisterLayout::run() const {
+  return axes.back().empty() || axes.back()[0].kind != Digit::Kind::reg ? 1 : axes.back()[0].extent;
+}
+
 std::vector<Expr> RegisterLayout::coordinates(const Expr& thread, const Expr& reg) const {
   return coordinates_of(*this, thread, reg);
 }
@@ -103,15 +124,13 @@ Expr RegisterLayout::thread_of(const std::vector<Expr>& coordinates) const {
 
 Expr RegisterLayout::is_first_copy(const Expr& thread, int num_threads) const {
   Expr named = 0;
-  int distinct = 1;
   for (const auto& digits : axes) {
     for (const Digit& digit : digits) {
       if (digit.kind != Digit::Kind::thread) continue;
       named = named + thread / digit.stride % digit.extent * digit.stride;
-      distinct *= digit.extent;
     }
   }
-  return distinct == num_threads ? constant(DType::boolean, 1) : named == thread;
+  return num_holders() == num_threads ? constant(DType::boolean, 1) : named == thread;
 }
 
 std::optional<RegisterLayout> RegisterLayout::coarsened(int axis, int factor) const {

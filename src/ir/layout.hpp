@@ -30,13 +30,19 @@ constexpr Digit register_digit(int extent, int stride) { return {Digit::Kind::re
 /// thread 3 * 4 + 2 * 1 = 14, register 1 * 2 + 1 * 1 = 3.
 ///
 /// Threads that differ only in ways that no digit names hold copies of the same elements. Extents need not be
-/// powers of two; a map that is not a sum of digits, such as an XOR, cannot be expressed.
+/// powers of two; a map that is not a sum of digits, such as an XOR, cannot be expressed. A layout may be
+/// larger than its tile. Nothing is written to that padding, and in a fragment of narrow numbers it is zero.
 struct RegisterLayout {
   std::vector<std::vector<Digit>> axes;
   bool operator==(const RegisterLayout&) const = default;
 
   std::vector<int> shape() const;
   int num_registers() const;
+  /// How many threads hold different elements, and after how many threads the pattern repeats.
+  int num_holders() const;
+  int thread_span() const;
+  /// How many neighbours along the last axis a thread holds.
+  int run() const;
   /// The coordinates of what `thread` holds in register `reg`.
   std::vector<Expr> coordinates(const Expr& thread, const Expr& reg) const;
   std::vector<int> coordinates(int thread, int reg) const;

@@ -59,15 +59,16 @@ class Printer {
   }
 
   std::string declaration(const Buffer& buffer) {
-    return fmt::format("{} {}: {}[{}]", word(kSpaces, buffer->space), text(buffer), buffer->type.name(),
-                       list(buffer->shape));
+    return fmt::format("{} {}: {}[{}]{}", word(kSpaces, buffer->space), text(buffer), buffer->type.name(),
+                       list(buffer->shape), buffer->tile_layout == TileLayout::nz ? " nz" : "");
   }
 
   std::string text(const Buffer& buffer) { return names_.of(buffer); }
 
   std::string text(const Region& region) {
-    if (is_whole_tile(region)) return text(region.buffer);
-    return fmt::format("{}[{}; {}]", text(region.buffer), list(region.origin), fmt::join(region.shape, "x"));
+    if (is_whole_tile(region) && region.shape.size() == region.origin.size()) return text(region.buffer);
+    return fmt::format("{}[{}; {}{}]", text(region.buffer), list(region.origin), fmt::join(region.shape, "x"),
+                       region.axes.empty() ? "" : fmt::format(" along {}", fmt::join(region.axes, ", ")));
   }
 
   std::string text(const Expr& expr, int outer = 0) {
@@ -100,12 +101,19 @@ class Printer {
 
   std::string describe(const Copy& copy) {
     const bool quantizes = copy.dst.buffer->type.is_scaled() && !copy.src.buffer->type.is_scaled();
-    return fmt::format("copy {} -> {}{}", text(copy.src), text(copy.dst),
-                       quantizes ? fmt::format(" by {}", name(copy.rule)) : "");
+    std::string line = fmt::format("copy {} -> {}", text(copy.src), text(copy.dst));
+    if (quantizes) line += fmt::format(" by {}", name(copy.rule));
+    if (copy.scale.defined()) line += ", times " + text(copy.scale);
+    if (copy.column_scales) line += ", columns times " + text(*copy.column_scales);
+    if (copy.relu) line += ", relu";
+    if (copy.adds) line += ", adding";
+    if (copy.skips_missing_layers) line += ", skipping missing layers";
+    return line;
   }
   std::string describe(const Map& map) {
-    return fmt::format("map {} in {}: {}[{}] {} {}", list(map.axes), fmt::join(map.shape, "x"), text(map.dst),
-                       list(map.indices), word(kUpdates, map.update), text(map.value));
+    return fmt::format("map {} in {}: {}[{}] {} {}{}", list(map.axes), fmt::join(map.shape, "x"),
+                       text(map.dst), list(map.indices), word(kUpdates, map.update), text(map.value),
+                       map.condition.defined() ? " if " + text(map.condition) : "");
   }
   std::string describe(const Reduce& reduce) {
     return fmt::format("reduce {} {} {}({}, axis {}, runs of {})", text(reduce.dst),
@@ -163,11 +171,12 @@ const std::string& Names::of(const void* node, const std::string& hint) {
 }
 
 std::string_view spelling(Op op) {
-  constexpr std::array<std::string_view, 30> kSpellings = {
-      "constant", "variable", "load", "cast", "reinterpret", "select", "+",   "-",   "*",   "/",
-      "%",        "min",      "max",  "<<",   ">>",          "&",      "|",   "^",   "==",  "!=",
-      "<",        "<=",       "&&",   "||",   "!",           "-",      "abs", "exp", "erf", "rsqrt"};
-  static_assert(kSpellings.size() == static_cast<std::size_t>(Op::rsqrt) + 1);
+  constexpr std::array<std::string_view, 36> kSpellings = {
+      "constant", "variable", "load",  "cast", "reinterpret", "select", "+",     "-",     "*",
+      "/",        "%",        "min",   "max",  "<<",          ">>",     "&",     "|",     "^",
+      "==",       "!=",       "<",     "<=",   "&&",          "||",     "!",     "-",     "abs",
+      "exp",      "erf",      "rsqrt", "sqrt", "log",         "tanh",   "round", "floor", "within"};
+  static_assert(kSpellings.size() == static_cast<std::size_t>(Op::within) + 1);
   return word(kSpellings, op);
 }
 

@@ -7,7 +7,8 @@
 namespace microtile::ir {
 namespace {
 
-struct Interval {
+/// Unlike an Interval, both ends are reached.
+struct Reach {
   std::int64_t low;
   std::int64_t high;
 };
@@ -26,7 +27,7 @@ class Verifier {
     }
     for (const Expr& extent : kernel.grid) check_grid(extent);
     for (const Expr& index : kernel.block_indices) scope_[index.get()];
-    scope_[kernel.split_index.get()] = Interval{0, kernel.splits - 1};
+    scope_[kernel.split_index.get()] = Reach{0, kernel.splits - 1};
   }
 
   void check(const Block& block) {
@@ -34,8 +35,11 @@ class Verifier {
     for (const Stmt& stmt : block) {
       where_ = stmt.where;
       check_arrays(stmt);
-      if (!stmt.as<Map>()) {
-        for (const Expr& expr : expressions_of(stmt)) check_uniform(expr);
+      const auto* copy = stmt.as<Copy>();
+      for (const Expr& expr : expressions_of(stmt)) {
+        const bool is_scale = copy != nullptr && expr.get() == copy->scale.get();
+        if (is_scale) check_reads(expr);
+        if (!is_scale && stmt.as<Map>() == nullptr) check_uniform(expr);
       }
       std::visit([this](const auto& node) { this->check_node(node); }, stmt.node);
     }
@@ -74,69 +78,108 @@ class Verifier {
       check_scope(node);
       if (node->op == Op::load &&
           (node->buffer->space != Space::global || contains(all_.writes, node->buffer))) {
-        refuse(where_, "outside Parallel, only arguments that the kernel does not write can be read, not {}",
+        refuse(where_,
+               "bounds, origins and conditions outside Parallel may read only arguments that the kernel does "
+               "not write, not {}: use if_then_else or If inside Parallel",
                node->buffer->name);
       }
     });
   }
 
   /// The values that an index can take, where constants and bounded variables decide them.
-  std::optional<Interval> range_of(const Expr& expr) const {
-    if (const auto value = as_constant(expr)) return Interval{*value, *value};
+  std::optional<Reach> range_of(const Expr& expr) const {
+    if (const auto value = as_constant(expr)) return Reach{*value, *value};
     if (expr->op == Op::variable) return scope_.at(expr.get());
-    if (expr->op != Op::add && expr->op != Op::mul && expr->op != Op::div) return std::nullopt;
+    if (expr->op != Op::add && expr->op != Op::sub && expr->op != Op::mul && expr->op != Op::div)
+      return std::nullopt;
     const auto a = range_of(expr->args[0]);
-    const auto b = range_of(expr->args[1]);
-    if (!a || !b || a->low < 0 || b->low < 0) return std::nullopt;
-    if (expr->op == Op::div)
-      return Interval{apply(Op::div, a->low, b->high), apply(Op::div, a->high, b->low)};
-    return Interval{apply(expr->op, a->low, b->low), apply(expr->op, a->high, b->high)};
+    const auto b = a ? range_of(expr->args[1]) : std::nullopt;
+    if (!a || !b) return std::nullopt;
+    const bool has_constant = a->low == a->high || b->low == b->high;
+    const bool ascends = expr->op != Op::sub && a->low >= 0 && b->low >= 0;
+    if (!has_constant && (!ascends || expr->op == Op::div)) return std::nullopt;
+    const auto [low, high] =
+        std::minmax({apply(expr->op, a->low, b->low), apply(expr->op, a->high, b->high)});
+    return Reach{low, high};
   }
 
   void check_inside(const Buffer& buffer, int axis, const Expr& index, int extent) const {
+    constexpr int kDeepestIndex = 16;
+    if (buffer->space == Space::global || index->depth > kDeepestIndex) return;
     const auto range = range_of(index);
-    if (buffer->space == Space::global || !range) return;
+    if (!range) return;
     if (range->low < 0 || range->high + extent > buffer->shape[axis]->integer) {
-      refuse(where_, "indices {} to {} leave axis {} of {}, whose shape is {}", range->low,
-             range->high + extent - 1, axis, buffer->name, tile_shape(buffer));
+      refuse(where_, "indices {} to {} leave axis {} of {}, whose shape is {}: keep them from 0 to {}",
+             range->low, range->high + extent - 1, axis, buffer->name, tile_shape(buffer),
+             buffer->shape[axis]->integer - 1);
     }
   }
 
   void check_region(const Region& region) const {
     const Buffer& buffer = region.buffer;
-    const int leading = buffer.rank() - static_cast<int>(region.shape.size());
-    for (int axis = 0; axis < buffer.rank(); ++axis) {
-      check_inside(buffer, axis, region.origin[axis], axis < leading ? 1 : region.shape[axis - leading]);
-    }
+    const std::vector<int> extents = buffer_extents(region);
+    for (int axis = 0; axis < buffer.rank(); ++axis)
+      check_inside(buffer, axis, region.origin[axis], extents[axis]);
     const Type type = buffer->type;
-    const int unit = type.is_scaled() ? type.format().block : 8 / std::gcd(8, type.bits());
-    if (known_divisor(region.origin.back()) % unit != 0 || region.shape.back() % unit != 0) {
-      refuse(where_, "a region of {} ({}) must start and end at multiples of {} along its last axis",
-             buffer->name, type.name(), unit);
+    const int byte = 8 / std::gcd(8, type.bits());
+    const int unit = type.is_scaled() ? type.format().block : byte;
+    if (known_divisor(region.origin.back()) % unit != 0) {
+      refuse(where_, "a region of {} ({}) must start at a known multiple of {} along {}: step by {}",
+             buffer->name, type.name(), unit, type.is_scaled() ? "its blocks" : "its last axis",
+             round_up(extents.back(), unit));
+    }
+    if (extents.back() % byte != 0) {
+      refuse(where_, "a region of {} ({}) must hold whole bytes, and {} elements do not: use {}",
+             buffer->name, type.name(), extents.back(), round_up(extents.back(), byte));
+    }
+  }
+
+  /// Under a condition an index may be out of range, as long as it is not used.
+  void check_reads(const Expr& expr, bool is_guarded = false) const {
+    visit(expr, [&](const Expr& node) {
+      check_scope(node);
+      is_guarded |= node->op == Op::select || node->op == Op::logical_and || node->op == Op::logical_or;
+    });
+    visit(expr, [&](const Expr& node) {
+      if (node->op != Op::load || is_guarded) return;
+      for (int axis = 0; axis < node->buffer.rank(); ++axis)
+        check_inside(node->buffer, axis, node->args[axis], 1);
+    });
+  }
+
+  void check_atomic(const Buffer& dst, Update update) const {
+    const DType dtype = dst->type.dtype();
+    const bool adds_reals = update == Update::atomic_add &&
+                            (dtype == DType::float32 || dtype == DType::float16 || dtype == DType::bfloat16);
+    if (dst->space != Space::global)
+      refuse(where_,
+             "an atomic update takes an argument, and {} is a tile: use a reduction, or +=", dst->name);
+    if (dtype != DType::int32 && dtype != DType::uint32 && !adds_reals) {
+      refuse(where_,
+             "an atomic update takes int32, uint32 or (to add) float32, float16 or bfloat16, and {} is {}",
+             dst->name, name(dtype));
     }
   }
 
   void check_node(const Copy& copy) const {
-    if (copy.src.shape != copy.dst.shape) {
-      refuse(where_, "cannot copy {} of {} to {} of {}", copy.src.shape, copy.src.buffer->name,
-             copy.dst.shape, copy.dst.buffer->name);
-    }
-    if (copy.src.buffer == copy.dst.buffer) refuse(where_, "{} is copied to itself", copy.src.buffer->name);
+    if (copy.src.shape != copy.dst.shape) throw std::logic_error("the sides of a copy differ in shape");
+    if (copy.src.buffer == copy.dst.buffer)
+      refuse(where_, "{} is copied to itself: go through a second tile", copy.src.buffer->name);
     check_region(copy.src);
     check_region(copy.dst);
+    if (copy.column_scales) check_region(*copy.column_scales);
+    if (copy.adds && copy.dst.buffer->space == Space::global)
+      check_atomic(copy.dst.buffer, Update::atomic_add);
   }
 
   void check_node(const Map& map) {
     for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
-      scope_[map.axes[axis].get()] = Interval{0, map.shape[axis] - 1};
+      scope_[map.axes[axis].get()] = Reach{0, map.shape[axis] - 1};
     }
     const Expr target = load(map.dst, map.indices);
-    for (const Expr& expr : {target, map.value}) {
+    for (const Expr& expr : roots_of(map)) {
+      check_reads(expr, map.condition.defined());
       visit(expr, [&](const Expr& node) {
-        check_scope(node);
-        if (node->op != Op::load) return;
-        for (int axis = 0; axis < node->buffer.rank(); ++axis)
-          check_inside(node->buffer, axis, node->args[axis], 1);
         if (node->buffer == map.dst && !same(node, target)) {
           refuse(where_, "{} is read at other indices than it is written: use a second tile", map.dst->name);
         }
@@ -144,55 +187,70 @@ class Verifier {
     }
     for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
       scope_.erase(map.axes[axis].get());
-      if (map.update == Update::assign && map.shape[axis] > 1 && !uses(target, map.axes[axis])) {
+      if (map.update == Update::assign && map.shape[axis] > 1 && !uses(target, map.axes[axis]) &&
+          !(map.condition.defined() && uses(map.condition, map.axes[axis]))) {
         refuse(where_,
                "all {} points along axis {} write one element of {}: reduce them, or use an atomic update",
                map.shape[axis], axis, map.dst->name);
       }
     }
-    const DType dtype = map.value.dtype();
-    if (map.update != Update::assign && (map.dst->space != Space::global || !is_word(dtype) ||
-                                         (map.update == Update::atomic_max && dtype == DType::float32))) {
-      refuse(where_, "an atomic update takes an int32, uint32 or (to add) float32 argument, which {} is not",
-             map.dst->name);
-    }
-  }
-
-  void check_node(const Reduce& reduce) const {
-    if (reduce.src->type != reduce.dst->type || !is_word(reduce.src->type.dtype()) ||
-        reduce.src == reduce.dst) {
+    if (map.update != Update::assign) check_atomic(map.dst, map.update);
+    const int byte = 8 / std::gcd(8, map.dst->type.bits());
+    if (byte > 1 && map.dst->space != Space::fragment &&
+        (!is_run(map, map.indices) || map.shape.back() % byte != 0 ||
+         (map.condition.defined() && uses(map.condition, map.axes.back())) ||
+         known_divisor(substitute(map.indices.back(), {{map.axes.back().get(), 0}})) % byte != 0)) {
       refuse(where_,
-             "a reduction takes two fragments, both float32, int32 or uint32, got {} ({}) and {} ({})",
-             reduce.src->name, reduce.src->type.name(), reduce.dst->name, reduce.dst->type.name());
-    }
-    std::vector<int> covered = tile_shape(reduce.dst);
-    if (reduce.dst.rank() + 1 == reduce.src.rank()) covered.insert(covered.begin() + reduce.axis, 1);
-    if (static_cast<int>(covered.size()) == reduce.src.rank()) covered[reduce.axis] *= reduce.run;
-    if (covered != tile_shape(reduce.src)) {
-      refuse(where_, "{} {} is not {} {} with axis {} dropped or divided", reduce.dst->name,
-             tile_shape(reduce.dst), reduce.src->name, tile_shape(reduce.src), reduce.axis);
+             "{} is {}, so Parallel must write whole bytes of it: runs of a multiple of {} along the last "
+             "axis of both",
+             map.dst->name, map.dst->type.name(), byte);
     }
   }
 
-  void check_accumulator(const Buffer& acc) const {
-    if (acc->space != Space::fragment || acc->type != DType::float32) {
-      refuse(where_, "{} must be a float32 fragment to accumulate in", acc->name);
-    }
+  static void check_node(const Reduce& reduce) {
+    if (reduce.src->type != reduce.dst->type || !is_word(reduce.src->type.dtype()) ||
+        reduce.src == reduce.dst)
+      throw std::logic_error("a reduction takes two fragments of one 32-bit type");
   }
 
   void check_node(const Mma& mma) const {
-    check_accumulator(mma.acc);
+    const Buffer& acc = mma.acc.buffer;
+    const bool has_integers = mma.a.buffer->type == DType::int8 && mma.b.buffer->type == DType::int8;
+    if (acc->space != Space::fragment ||
+        (acc->type != DType::float32 && !(has_integers && acc->type == DType::int32))) {
+      refuse(where_,
+             "{} must be a float32 fragment to accumulate in, or an int32 one for two int8 operands: use "
+             "alloc_fragment",
+             acc->name);
+    }
+    const std::vector<int> shape = tile_shape(acc);
+    if (!mma.acc.axes.empty() || !std::equal(shape.end() - 2, shape.end(), mma.acc.shape.begin()) ||
+        !as_constant(mma.acc.origin[0])) {
+      refuse(where_,
+             "gemm adds to all of {0}, or to one matrix {0}[b] at a constant index: use unroll, or a "
+             "fragment of its own",
+             acc->name);
+    }
+    check_region(mma.acc);
+    // Instructions may take operands that are padded.
+    if (mma.instruction != nullptr) return;
     for (const Region* operand : {&mma.a, &mma.b}) {
       check_region(*operand);
-      const Buffer& buffer = operand->buffer;
-      if ((buffer->space != Space::shared && mma.instruction == nullptr) || !is_real(buffer->type.dtype())) {
-        refuse(where_, "gemm takes shared tiles of real or scaled types, which {} is not", buffer->name);
+      const Type type = operand->buffer->type;
+      if (operand->buffer == acc)
+        refuse(where_, "{} is both an operand and the sum: copy it to another fragment", acc->name);
+      if (!is_real(type.dtype()) && type != DType::int8 && type != DType::uint8) {
+        refuse(where_,
+               "gemm takes real, scaled or 8-bit integer types, and {} is {}: copy it to a float32 tile",
+               operand->buffer->name, type.name());
       }
     }
-    if (mma.a.shape[1] != mma.b.shape[1] ||
-        tile_shape(mma.acc) != std::vector{mma.a.shape[0], mma.b.shape[0]}) {
-      refuse(where_, "gemm needs [M, K], [N, K] and [M, N], got {} {}, {} {} and {} {}", mma.a.buffer->name,
-             mma.a.shape, mma.b.buffer->name, mma.b.shape, mma.acc->name, tile_shape(mma.acc));
+    if (mma.a.shape[1] != mma.b.shape[1] || mma.acc.shape != std::vector{mma.a.shape[0], mma.b.shape[0]}) {
+      refuse(where_, "gemm got {} as [M, K] = {}, {} as [N, K] = {} and {} as [M, N] = {}: {}",
+             mma.a.buffer->name, mma.a.shape, mma.b.buffer->name, mma.b.shape, acc->name, mma.acc.shape,
+             mma.a.shape[1] == mma.b.shape[1]
+                 ? fmt::format("give {} shape [{}, {}]", acc->name, mma.a.shape[0], mma.b.shape[0])
+                 : "K must agree, so check transpose_A and transpose_B");
     }
     for (const Buffer& argument : kernel_.arguments) {
       if (argument && argument->factor && contains(all_.reads, argument->data) &&
@@ -204,7 +262,8 @@ class Verifier {
   }
 
   void check_node(const SumSplits& sum) const {
-    check_accumulator(sum.fragment);
+    if (sum.fragment->space != Space::fragment || sum.fragment->type != DType::float32)
+      refuse(where_, "sum_splits takes a float32 fragment, which {} is not", sum.fragment->name);
     if (depth_ > 0) refuse(where_, "sum_splits may not stand in a loop or under a condition");
   }
 
@@ -216,7 +275,7 @@ class Verifier {
     const auto step = as_constant(loop.step);
     auto& range = scope_[loop.variable.get()];
     if (start && stop && step && start < stop)
-      range = Interval{*start, *start + (*stop - 1 - *start) / *step * *step};
+      range = Reach{*start, *start + (*stop - 1 - *start) / *step * *step};
     check_nested(loop.body);
     scope_.erase(loop.variable.get());
   }
@@ -243,7 +302,7 @@ class Verifier {
   const Kernel& kernel_;
   Accesses all_;
   Location where_;
-  std::unordered_map<const ExprNode*, std::optional<Interval>> scope_;
+  std::unordered_map<const ExprNode*, std::optional<Reach>> scope_;
   int depth_ = 0;
 };
 

@@ -53,10 +53,13 @@ Expr exponent_byte(const Expr& peak, const DTypeInfo& element, ScaleRule rule) {
 void quantize(const Copy& copy, Location where) {
   const Format& format = copy.dst.buffer->type.format();
   const Region scales = scales_region(copy.dst);
-  const Buffer values = T::alloc_fragment(copy.src.shape, DType::float32, "values", where);
+  std::vector<int> whole_blocks = scales.shape;
+  whole_blocks.back() *= format.block;
+  const Buffer values = T::alloc_fragment(whole_blocks, DType::float32, "values", where);
   const Buffer peaks = T::alloc_fragment(scales.shape, DType::float32, "peaks", where);
   const Buffer chosen = T::alloc_fragment(scales.shape, format.scale, "scales", where);
   const Buffer multipliers = T::alloc_fragment(scales.shape, DType::float32, "multipliers", where);
+  if (whole_blocks != copy.src.shape) T::clear(values, where);
   {
     const T::ParallelScope box(copy.src.shape, where);
     element(values, box.axes()) = element(copy.src, box.axes());
@@ -81,9 +84,11 @@ void quantize(const Copy& copy, Location where) {
       constexpr float kLargest = std::numeric_limits<float>::max();
       element(multipliers, box.axes()) = max(min(1.0F / factor / scale, kLargest), -kLargest);
     }
+    const T::If is_present(has_layer(copy, box.axes()), where);
     element(scales, box.axes()) = scale;
   }
   const T::ParallelScope box(copy.src.shape, where);
+  const T::If is_present(has_layer(copy, box.axes()), where);
   const Expr multiplier = element(multipliers, block_of(box.axes(), format));
   // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
   const Expr is_number = multiplier == multiplier;
@@ -91,30 +96,41 @@ void quantize(const Copy& copy, Location where) {
       if_then_else(is_number, element(values, box.axes()) * multiplier, 0.0F);
 }
 
-void expand(const Copy& copy, Location where) {
-  if (copy.dst.buffer->type.is_scaled()) return quantize(copy, where);
+void convert(const Copy& copy, Location where) {
   const T::ParallelScope box(copy.src.shape, where);
-  const Type source = copy.src.buffer->type;
-  if (source.is_scaled()) {
-    const Expr scale = element(scales_region(copy.src), block_of(box.axes(), source.format()));
-    element(copy.dst, box.axes()) =
-        element(data_region(copy.src), box.axes()) * (scale * factor_at(copy.src, box.axes()));
-  } else {
-    element(copy.dst, box.axes()) = element(copy.src, box.axes());
-  }
+  const T::If is_present(has_layer(copy, box.axes()), where);
+  Expr value = value_at(copy.src, box.axes());
+  if (copy.scale.defined()) value = cast(DType::float32, value) * copy.scale;
+  if (copy.column_scales)
+    value = cast(DType::float32, value) * element(*copy.column_scales, {box.axes().back()});
+  if (copy.relu) value = max(value, 0);
+  const T::Element destination = element(copy.dst, box.axes());
+  value = converted(destination.dtype(), value);
+  if (!copy.adds) return destination = value;
+  copy.dst.buffer->space == Space::global ? atomic_add(destination, value) : destination += value;
 }
 
 }  // namespace
 
+Expr value_at(const Region& region, const std::vector<Expr>& point) {
+  const Type type = region.buffer->type;
+  const auto at = [](const Region& plain, const std::vector<Expr>& where) {
+    return load(plain.buffer, indices_at(plain, where));
+  };
+  if (!type.is_scaled()) return at(region, point);
+  return at(data_region(region), point) *
+         (at(scales_region(region), block_of(point, type.format())) * factor_at(region, point));
+}
+
+Block expand_copy(const Copy& copy, Location where) {
+  return build([&] { copy.dst.buffer->type.is_scaled() ? quantize(copy, where) : convert(copy, where); });
+}
+
 Kernel expand_copies(Kernel kernel, const CopyPredicate& is_bulk) {
-  std::vector<Buffer> operands;
   const std::vector<Buffer> bulk_outputs = arrays_for_bulk_stores(kernel, is_bulk);
-  walk(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* mma = stmt.as<Mma>()) operands.insert(operands.end(), {mma->a.buffer, mma->b.buffer});
-  });
+  // Programs have no scaled fragments of their own.
   const auto decodes_operand = [&](const Copy& copy) {
-    return copy.src.buffer->type.is_scaled() && copy.dst.buffer->space == Space::fragment &&
-           contains(operands, copy.dst.buffer);
+    return copy.src.buffer->type.is_scaled() && copy.src.buffer->space == Space::fragment;
   };
   for (Stmt& top : kernel.body) {
     RoleBody& role = *top.as<RoleBody>();
@@ -123,7 +139,7 @@ Kernel expand_copies(Kernel kernel, const CopyPredicate& is_bulk) {
       const auto* copy = stmt.as<Copy>();
       if (copy == nullptr || decodes_operand(*copy) || contains(bulk_outputs, copy->dst.buffer))
         return {std::move(stmt)};
-      return build([&] { expand(*copy, stmt.where); });
+      return expand_copy(*copy, stmt.where);
     });
   }
   return kernel;

@@ -1,8 +1,11 @@
 // Layouts spread from the fragments of matrix instructions to everything that shares a map with them. Where
 // none reaches, the largest map gets a layout that suits memory, and spreading goes on from there.
 #include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "ir/diagnostic.hpp"
+#include "ir/placement.hpp"
 #include "passes/passes.hpp"
 
 namespace microtile::passes {
@@ -10,45 +13,58 @@ namespace {
 
 using namespace ir;
 
-/// Reductions need the elements of a row in one such group of threads.
+/// Reductions are cheapest within one such group of threads.
 constexpr int kWarp = 32;
 /// Code is unrolled over registers. Far beyond what a thread has, it would take minutes to assemble.
 constexpr int kMostRegisters = 1024;
 
-std::vector<Expr> fragment_accesses(const Map& map) {
-  std::vector<Expr> found;
-  for (const Expr& expr : {load(map.dst, map.indices), map.value}) {
-    visit(expr, [&](const Expr& node) {
-      if (node->op == Op::load && node->buffer->space == Space::fragment) found.push_back(node);
-    });
-  }
-  return found;
+int product(const std::vector<int>& extents) {
+  return std::reduce(extents.begin(), extents.end(), 1, std::multiplies());
 }
 
-/// Runs along the last axis, then lanes; the remaining threads take rows, or else hold copies.
-RegisterLayout coalesced_layout(const std::vector<int>& shape, int run, int threads) {
-  RegisterLayout layout;
-  layout.axes.resize(shape.size());
-  layout.axes.back().push_back(register_digit(run, 1));
-  int threads_used = 1;
-  int registers = run;
-  for (auto axis = shape.size(); axis-- > 0;) {
-    const bool is_last = axis + 1 == shape.size();
-    const int extent = is_last ? shape[axis] / run : shape[axis];
-    const int spread = std::gcd(extent, is_last ? kWarp : threads / threads_used);
-    if (spread > 1) layout.axes[axis].push_back(thread_digit(spread, threads_used));
-    if (extent > spread) layout.axes[axis].push_back(register_digit(extent / spread, registers));
-    threads_used *= spread;
-    registers *= extent / spread;
+/// Each thread takes runs along the last axis. The threads are spread so as to take the fewest runs, then to
+/// pad least, then to keep each row within one warp. Those that are left over hold copies.
+RegisterLayout coalesced_layout(std::vector<int> shape, int run, int threads) {
+  const std::size_t rank = shape.size();
+  shape.back() /= run;
+  shape.insert(shape.begin(), 3 - rank, 1);
+  const int usable = threads & -threads;
+  const auto cost = [&](const std::vector<int>& spread) {
+    int runs = 1;
+    for (int axis = 0; axis < 3; ++axis) runs *= static_cast<int>(ceildiv(shape[axis], spread[axis]));
+    return std::tuple(runs, product(spread), std::max(spread[2], kWarp), -spread[2], -spread[1]);
+  };
+  std::vector<int> best = {1, 1, 1};
+  for (int lanes = 1; lanes <= usable; lanes *= 2) {
+    for (int rows = 1; lanes * rows <= usable; rows *= 2) {
+      for (int layers = 1; lanes * rows * layers <= usable; layers *= 2) {
+        if (cost({layers, rows, lanes}) < cost(best)) best = {layers, rows, lanes};
+      }
+    }
   }
-  std::erase_if(layout.axes.back(), [](const Digit& digit) { return digit.extent == 1; });
+  RegisterLayout layout{{{}, {}, {register_digit(run, 1)}}};
+  int threads_used = 1;
+  for (int axis = 2; axis >= 0; --axis) {
+    layout.axes[axis].push_back(thread_digit(best[axis], threads_used));
+    const int registers = layout.num_registers();
+    layout.axes[axis].push_back(
+        register_digit(static_cast<int>(ceildiv(shape[axis], best[axis])), registers));
+    threads_used *= best[axis];
+    std::erase_if(layout.axes[axis], [](const Digit& digit) { return digit.extent == 1; });
+  }
+  layout.axes.erase(layout.axes.begin(), layout.axes.end() - static_cast<std::ptrdiff_t>(rank));
   return layout;
 }
 
-/// The layout that serves an access each of whose indices is an axis of the map, or an axis over a constant.
+/// The layout for a fragment each of whose indices is an axis of the map, an axis over a constant, or zero.
 std::optional<RegisterLayout> projected(const Map& map, RegisterLayout layout, const Expr& access) {
   std::vector<int> kept;
   for (const Expr& index : access->args) {
+    if (index->range.low == 0 && index->range.high == 0) {
+      kept.push_back(static_cast<int>(layout.axes.size()));
+      layout.axes.emplace_back();
+      continue;
+    }
     const bool divided = index->op == Op::div && as_constant(index->args[1]) > 0;
     const Expr& variable = divided ? index->args[0] : index;
     const auto axis =
@@ -60,41 +76,62 @@ std::optional<RegisterLayout> projected(const Map& map, RegisterLayout layout, c
     layout = std::move(*coarse);
   }
   layout = layout.select(kept);
-  if (layout.shape() != tile_shape(access->buffer)) return std::nullopt;
+  const std::vector<int> covered = layout.shape();
+  const std::vector<int> shape = tile_shape(access->buffer);
+  if (!std::equal(covered.begin(), covered.end(), shape.begin(), std::greater_equal())) return std::nullopt;
   return layout;
 }
 
-/// The layout for a map that walks over a box of a fragment, if every thread holds a like part of that box.
-std::optional<RegisterLayout> sliced(const Map& map, RegisterLayout layout, const Expr& access) {
-  if (access->args.size() != map.axes.size()) return std::nullopt;
+/// The digits for `length` indices from `start` on, if they begin where the threads take their first turn.
+std::optional<std::vector<Digit>> window(std::vector<Digit> digits, std::int64_t start, int length) {
+  const auto upper = std::find_if(digits.rbegin(), digits.rend(), [](const Digit& digit) {
+                       return digit.kind == Digit::Kind::thread;
+                     }).base();
+  int period = 1;
+  std::for_each(digits.begin(), upper, [&](const Digit& digit) { period *= digit.extent; });
+  if (start % period != 0) return std::nullopt;
+  if (upper == digits.end()) return digits;
+  upper->extent = static_cast<int>(ceildiv(length, period));
+  digits.erase(upper + 1, digits.end());
+  return digits;
+}
+
+/// The layout for a map that walks over a box of a fragment, in any order of its axes.
+std::optional<RegisterLayout> sliced(const Map& map, const RegisterLayout& held, const Expr& access) {
+  RegisterLayout layout;
   std::vector<int> axes;
+  std::vector<int> walked;
   for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
-    const Expr& index = access->args[axis];
-    const bool is_shifted =
-        index->op == Op::add && as_constant(index->args[0]) && same(index->args[1], map.axes[axis]);
-    auto halves = split_digits(layout.axes[axis], map.shape[axis]);
-    const auto is_thread = [](const Digit& digit) { return digit.kind == Digit::Kind::thread; };
-    if (!(is_shifted || same(index, map.axes[axis])) || !halves ||
-        std::any_of(halves->second.begin(), halves->second.end(), is_thread)) {
-      return std::nullopt;
+    std::optional<std::vector<Digit>> digits;
+    for (int along = 0; along < std::ssize(access->args) && !digits; ++along) {
+      const auto start = constant_difference(access->args[along], map.axes[axis]);
+      if (!start || contains(walked, along)) continue;
+      const bool is_whole = *start == 0 && is_constant(access->buffer->shape[along], map.shape[axis]);
+      digits = is_whole ? held.axes[along] : window(held.axes[along], *start, map.shape[axis]);
+      walked.push_back(along);
     }
-    layout.axes[axis] = std::move(halves->first);
+    if (!digits && map.shape[axis] > 1) return std::nullopt;
+    layout.axes.push_back(digits.value_or(std::vector<Digit>()));
     axes.push_back(static_cast<int>(axis));
   }
-  return layout.select(axes);
+  layout = layout.select(axes);
+  // A thread must write whole bytes.
+  const int byte = map.dst->space == Space::fragment ? 1 : 8 / std::gcd(8, map.dst->type.bits());
+  const std::vector<int> covered = layout.shape();
+  if (layout.run() % byte != 0 ||
+      !std::equal(covered.begin(), covered.end(), map.shape.begin(), std::greater_equal()) ||
+      !holds(held, access, map, layout)) {
+    return std::nullopt;
+  }
+  return layout;
 }
 
 /// A reduction as the map that reads its source and writes its destination.
 Map as_map(const Reduce& reduce) {
   Map map{.shape = tile_shape(reduce.src), .dst = reduce.dst};
-  for (int axis = 0; axis < reduce.src.rank(); ++axis) {
-    map.axes.push_back(variable("axis"));
-    if (axis != reduce.axis) {
-      map.indices.push_back(map.axes.back());
-    } else if (reduce.dst.rank() == reduce.src.rank()) {
-      map.indices.push_back(map.axes.back() / reduce.run);
-    }
-  }
+  map.indices = map.axes = make_axes(map.shape);
+  map.indices[reduce.axis] = map.axes[reduce.axis] / reduce.run;
+  if (reduce.dst.rank() < reduce.src.rank()) map.indices.erase(map.indices.begin() + reduce.axis);
   map.value = load(reduce.src, map.axes);
   return map;
 }
@@ -111,7 +148,12 @@ class Inference {
       }
     } while (seed());
     for (const Site& site : sites_) {
-      for (const Expr& access : site.accesses) check(site, access);
+      for (const Expr& access : site.accesses) {
+        if (known_.contains(access->buffer.get())) continue;
+        const std::vector<int> shape = tile_shape(access->buffer);
+        known_[access->buffer.get()] =
+            fresh_layout(shape, std::gcd(shape.back(), 8), access->buffer, site.where);
+      }
     }
   }
 
@@ -123,6 +165,8 @@ class Inference {
     Map map;
     std::vector<Expr> accesses;
     Location where;
+    /// How many of the accesses had a layout when it last tried to take one from them.
+    std::ptrdiff_t tried = 0;
   };
 
   void add(const Map& map, Location where) {
@@ -131,13 +175,15 @@ class Inference {
 
   bool spread() {
     bool changed = false;
+    const auto is_known = [&](const Expr& access) { return known_.contains(access->buffer.get()); };
     for (Site& site : sites_) {
+      const auto count = std::count_if(site.accesses.begin(), site.accesses.end(), is_known);
+      const bool has_news = std::exchange(site.tried, count) != count;
       for (const Expr& access : site.accesses) {
-        const auto known = known_.find(access->buffer.get());
-        if (known != known_.end() && !site.map.layout) {
-          site.map.layout = sliced(site.map, known->second, access);
+        if (is_known(access) && !site.map.layout && has_news) {
+          site.map.layout = sliced(site.map, known_.at(access->buffer.get()), access);
           changed |= site.map.layout.has_value();
-        } else if (known == known_.end() && site.map.layout) {
+        } else if (!is_known(access) && site.map.layout) {
           if (auto layout = projected(site.map, *site.map.layout, access)) {
             known_.emplace(access->buffer.get(), std::move(*layout));
             changed = true;
@@ -148,62 +194,30 @@ class Inference {
     return changed;
   }
 
+  RegisterLayout fresh_layout(const std::vector<int>& shape, int run, const Buffer& fragment,
+                              Location where) const {
+    RegisterLayout layout = coalesced_layout(shape, run, kernel_.threads);
+    if (const int registers = layout.num_registers(); registers > kMostRegisters) {
+      refuse(where,
+             "shape {} gives each thread {} elements of {}, and the limit is {}: use a tile of up to {} "
+             "elements, and a loop",
+             shape, registers, fragment->name, kMostRegisters, 128 * kernel_.threads);
+    }
+    return layout;
+  }
+
   bool seed() {
     const auto rank = [](const Site& site) {
-      const auto& shape = site.map.shape;
-      return std::pair(std::reduce(shape.begin(), shape.end(), 1, std::multiplies()), memory_run(site.map));
+      return std::pair(product(site.map.shape), memory_run(site.map));
     };
     Site* largest = nullptr;
     for (Site& site : sites_) {
       if (!site.map.layout && (largest == nullptr || rank(site) > rank(*largest))) largest = &site;
     }
     if (largest == nullptr) return false;
-    largest->map.layout = coalesced_layout(largest->map.shape, memory_run(largest->map), kernel_.threads);
-    if (const int registers = largest->map.layout->num_registers(); registers > kMostRegisters) {
-      refuse(
-          largest->where,
-          "shape {} gives each thread {} elements of {}, and the limit is {}: use a smaller tile, or sizes "
-          "with more factors of two",
-          largest->map.shape, registers, largest->accesses.front()->buffer->name, kMostRegisters);
-    }
+    largest->map.layout = fresh_layout(largest->map.shape, memory_run(largest->map),
+                                       largest->accesses.front()->buffer, largest->where);
     return true;
-  }
-
-  /// Each thread must hold the element that it needs, and all threads in the same register.
-  void check(const Site& site, const Expr& access) const {
-    const Map& map = site.map;
-    const auto known = known_.find(access->buffer.get());
-    bool held = known != known_.end();
-    if (held && known->second == *map.layout && is_pointwise(map, access->buffer, access->args)) return;
-    for (const Expr& index : access->args) {
-      visit(index, [&](const Expr& node) {
-        const auto is_node = [&](const Expr& axis) { return same(axis, node); };
-        const bool is_foreign =
-            node->op == Op::variable && std::none_of(map.axes.begin(), map.axes.end(), is_node);
-        held = held && !is_foreign && node->op != Op::load && !is_real(node.dtype());
-      });
-    }
-    Bindings point;
-    std::vector<int> wanted(access->args.size());
-    for (int reg = 0; held && reg < map.layout->num_registers(); ++reg) {
-      int source = 0;
-      for (int thread = 0; held && thread < kernel_.threads; ++thread) {
-        const std::vector<int> coordinates = map.layout->coordinates(thread, reg);
-        for (std::size_t axis = 0; axis < map.axes.size(); ++axis)
-          point[map.axes[axis].get()] = coordinates[axis];
-        for (std::size_t axis = 0; axis < wanted.size(); ++axis) {
-          wanted[axis] = static_cast<int>(evaluate(access->args[axis], point));
-        }
-        if (thread == 0) source = known->second.register_of(wanted);
-        held = known->second.coordinates(thread, source) == wanted &&
-               *std::min_element(wanted.begin(), wanted.end()) >= 0;
-      }
-    }
-    if (!held) {
-      refuse(site.where,
-             "the elements of {} that are needed here lie in other threads: copy it through a shared tile",
-             access->buffer->name);
-    }
   }
 
   const Kernel& kernel_;

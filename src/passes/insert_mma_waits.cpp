@@ -14,7 +14,7 @@ bool must_wait_for(const Stmt& mma, const Stmt& stmt) {
   if (body_of(stmt) != nullptr) return true;
   const Accesses in_flight = accesses(mma);
   const Accesses next = accesses(stmt);
-  return next.touches(mma.as<Mma>()->acc) ||
+  return next.touches(mma.as<Mma>()->acc.buffer) ||
          std::any_of(next.writes.begin(), next.writes.end(),
                      [&](const Buffer& to) { return in_flight.touches(to); });
 }
@@ -26,7 +26,8 @@ class Scheduler {
   void add(Stmt stmt) {
     if (const auto* mma = stmt.as<Mma>()) {
       MmaWait wait{1};
-      if (pending_ && pending_->as<Mma>()->acc != mma->acc) wait.accumulators = {pending_->as<Mma>()->acc};
+      if (pending_ && pending_->as<Mma>()->acc.buffer != mma->acc.buffer)
+        wait.accumulators = {pending_->as<Mma>()->acc.buffer};
       result_.push_back(stmt);
       result_.push_back({std::move(wait), stmt.where});
       append(result_, std::exchange(held_, {}));
@@ -50,7 +51,7 @@ class Scheduler {
         std::find_if(result_.begin(), result_.end(), [](const Stmt& stmt) { return stmt.as<Mma>(); });
     // With one stage, the next slot cannot fill until this one is released.
     if (!pending_ || !loop.ring || kernel_.rings[*loop.ring].stages < 2 ||
-        first->as<Mma>()->acc != pending_->as<Mma>()->acc ||
+        first->as<Mma>()->acc.buffer != pending_->as<Mma>()->acc.buffer ||
         std::any_of(result_.begin(), first,
                     [&](const Stmt& stmt) { return must_wait_for(*pending_, stmt); })) {
       loop.body = finish();
@@ -85,7 +86,7 @@ class Scheduler {
       result_.push_back({MmaWait{}, pending_->where});
     MmaWait& wait = *result_.back().as<MmaWait>();
     wait.pending = 0;
-    wait.accumulators.push_back(pending_->as<Mma>()->acc);
+    wait.accumulators.push_back(pending_->as<Mma>()->acc.buffer);
     append(result_, std::exchange(held_, {}));
     pending_.reset();
   }

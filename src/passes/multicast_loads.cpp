@@ -22,8 +22,8 @@ void mark(Block& block, std::vector<Expr> varying, Kernel& kernel) {
       if (const auto* let = stmt.as<Let>()) varying.push_back(let->variable);
     } else if (Block* body = body_of(stmt)) {
       mark(*body, varying, kernel);
-    } else if (auto* copy = stmt.as<Copy>();
-               copy != nullptr && copy->dst.shape[0] % (kSwizzleRows * kernel.splits) == 0) {
+    } else if (auto* copy = stmt.as<Copy>(); copy != nullptr && copy->dst.shape.size() == 2 &&
+                                             copy->dst.shape[0] % (kSwizzleRows * kernel.splits) == 0) {
       copy->multicast = true;
       kernel.channels[channel_of(kernel, copy->dst.buffer) - kernel.channels.data()].spans_splits = true;
     }

@@ -15,6 +15,10 @@ using CopyPredicate = std::function<bool(const ir::Copy&)>;
 /// Settles the thread count, and the layouts of the fragments that instructions touch.
 ir::Kernel select_instructions(ir::Kernel kernel, std::span<const ir::MmaInstruction> table);
 
+/// Lets a batched copy write zeros for the matrices that its source lacks, where their place in the tile is
+/// never written otherwise. Such a copy may run ahead.
+ir::Kernel fill_missing_layers(ir::Kernel kernel);
+
 /// Turns a copy within one scaled type into a copy of its data and one of its scales.
 ir::Kernel split_scaled_copies(ir::Kernel kernel);
 
@@ -30,9 +34,25 @@ ir::Kernel multicast_loads(ir::Kernel kernel);
 /// instruction.
 ir::Kernel expand_copies(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
-/// Finds a layout for every fragment and every map that touches one, and checks that no value has to change
-/// threads.
+/// The maps and reductions that do a copy, other than one between scaled regions.
+ir::Block expand_copy(const ir::Copy& copy, ir::Location where);
+/// The number at a point of a plain or scaled region.
+ir::Expr value_at(const ir::Region& region, const std::vector<ir::Expr>& point);
+
+/// Finds a layout for every fragment and every map that touches one.
 ir::Kernel infer_layouts(ir::Kernel kernel);
+
+/// Where an accumulator meets a row or column vector in an array, brings that into shared memory first. Read
+/// from the array, each element would cost an address and a wait.
+ir::Kernel stage_vectors(ir::Kernel kernel);
+
+/// Sends through shared memory the elements that a thread needs and another holds. Threads exchange values
+/// directly only within a `warp`.
+ir::Kernel exchange_fragments(ir::Kernel kernel, int warp);
+
+/// Marks the indices of shared tiles that are not known to be in range, and clamps those of reads that may go
+/// unused.
+ir::Kernel guard_indices(ir::Kernel kernel);
 
 /// Places shared tiles within `capacity` bytes, and gives rings with no stage count as many as fit.
 ir::Kernel allocate_shared(ir::Kernel kernel, int capacity);

@@ -17,9 +17,11 @@ using namespace ir;
 /// The plain shared tile that a statement overwrites whole, if any.
 Buffer filled_tile(const Stmt& stmt) {
   Buffer tile;
-  if (const auto* copy = stmt.as<Copy>(); copy != nullptr && is_whole_tile(copy->dst))
+  if (const auto* copy = stmt.as<Copy>();
+      copy != nullptr && covers_tile(copy->dst) && !copy->skips_missing_layers)
     tile = copy->dst.buffer;
-  if (const auto* map = stmt.as<Map>(); map != nullptr && is_pointwise(*map, map->dst, map->indices))
+  if (const auto* map = stmt.as<Map>();
+      map != nullptr && !map->condition.defined() && is_pointwise(*map, map->dst, map->indices))
     tile = map->dst;
   return tile && tile->space == Space::shared && !tile->type.is_scaled() ? tile : Buffer();
 }

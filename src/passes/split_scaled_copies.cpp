@@ -10,8 +10,14 @@ Kernel split_scaled_copies(Kernel kernel) {
     if (copy == nullptr || !copy->src.buffer->type.is_scaled() || !copy->dst.buffer->type.is_scaled()) {
       return {std::move(stmt)};
     }
-    return {{Copy{data_region(copy->src), data_region(copy->dst)}, stmt.where},
-            {Copy{scales_region(copy->src), scales_region(copy->dst)}, stmt.where}};
+    Block parts;
+    for (const auto part : {data_region, scales_region}) {
+      parts.push_back({Copy{.src = part(copy->src),
+                            .dst = part(copy->dst),
+                            .skips_missing_layers = copy->skips_missing_layers},
+                       stmt.where});
+    }
+    return parts;
   });
   return kernel;
 }

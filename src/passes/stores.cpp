@@ -16,47 +16,13 @@ bool uses_any(const std::vector<Expr>& exprs, const Variables& variables) {
   return found;
 }
 
-/// `doubtful` lists the variables that may be negative; sizes and block indices never are.
-bool may_be_negative(const Expr& expr, const Variables& doubtful) {
-  const auto of = [&](int arg) { return may_be_negative(expr->args[arg], doubtful); };
-  if (expr.dtype() == DType::boolean) return false;
-  if (info(expr.dtype()).encoding != Encoding::signed_integer) return true;
-  switch (expr->op) {
-    case Op::constant: return expr->integer < 0;
-    case Op::variable: return doubtful.contains(expr.get());
-    case Op::cast: return info(expr.dtype()).bits < info(expr->args[0].dtype()).bits || of(0);
-    case Op::mod:
-    case Op::shift_left:
-    case Op::shift_right: return of(0);
-    case Op::add:
-    case Op::mul:
-    case Op::div:
-    case Op::min: return of(0) || of(1);
-    case Op::max:
-    case Op::bit_and: return of(0) && of(1);
-    case Op::select: return of(1) || of(2);
-    default: return true;
-  }
-}
-
-std::pair<Expr, std::int64_t> base_and_offset(const Expr& index) {
-  if (const auto value = as_constant(index)) return {0, *value};
-  if (index->op == Op::add && as_constant(index->args[1])) return {index->args[0], index->args[1]->integer};
-  return {index, 0};
-}
-
 /// Whether two regions of one array lie a constant distance apart that keeps them from meeting.
 bool are_disjoint(const Region& a, const Region& b) {
-  const auto extent = [](const Region& region, std::size_t axis) {
-    const std::size_t leading = region.origin.size() - region.shape.size();
-    return axis < leading ? 1 : region.shape[axis - leading];
-  };
+  const std::vector<int> a_extents = buffer_extents(a);
+  const std::vector<int> b_extents = buffer_extents(b);
   for (std::size_t axis = 0; axis < a.origin.size(); ++axis) {
-    const auto [a_base, a_start] = base_and_offset(a.origin[axis]);
-    const auto [b_base, b_start] = base_and_offset(b.origin[axis]);
-    if (same(a_base, b_base) &&
-        (a_start + extent(a, axis) <= b_start || b_start + extent(b, axis) <= a_start))
-      return true;
+    const auto distance = constant_difference(b.origin[axis], a.origin[axis]);
+    if (distance && (*distance >= a_extents[axis] || *distance <= -b_extents[axis])) return true;
   }
   return false;
 }
@@ -87,8 +53,7 @@ std::vector<Buffer> arrays_for_bulk_stores(const Kernel& kernel, const CopyPredi
     barred.insert(barred.end(), more.begin(), more.end());
   };
   std::vector<Region> stores;
-  Variables doubtful;
-  const auto is_doubtful = [&](const Expr& expr) { return may_be_negative(expr, doubtful); };
+  const auto may_be_negative = [](const Expr& index) { return index->range.low < 0; };
   const auto is_safe = [&](const Copy& copy) {
     const auto meets = [&](const Region& other) {
       return other.buffer == copy.dst.buffer && !are_disjoint(other, copy.dst);
@@ -96,15 +61,10 @@ std::vector<Buffer> arrays_for_bulk_stores(const Kernel& kernel, const CopyPredi
     return copy.dst.buffer->space == Space::global && is_bulk(copy) &&
            channel_of(kernel, copy.src.buffer) == nullptr &&
            std::none_of(stores.begin(), stores.end(), meets) &&
-           std::none_of(copy.dst.origin.begin(), copy.dst.origin.end(), is_doubtful);
+           std::none_of(copy.dst.origin.begin(), copy.dst.origin.end(), may_be_negative);
   };
   walk(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* let = stmt.as<Let>(); let != nullptr && is_doubtful(let->value))
-      doubtful.insert(let->variable.get());
-    if (const auto* loop = stmt.as<For>()) {
-      if (is_doubtful(loop->start)) doubtful.insert(loop->variable.get());
-      bar(overwritten_arrays(*loop));
-    }
+    if (const auto* loop = stmt.as<For>()) bar(overwritten_arrays(*loop));
     if (const auto* copy = stmt.as<Copy>(); copy != nullptr && is_safe(*copy)) {
       stores.push_back(copy->dst);
     } else {

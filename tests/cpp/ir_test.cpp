@@ -9,8 +9,6 @@
 namespace microtile::ir {
 namespace {
 
-using language::cast;
-
 template <class Int>
 struct Valued {
   Expr expr;
@@ -52,7 +50,8 @@ void check_random_trees(DType dtype, int largest_leaf) {
     Substitution constants;
     for (const int multiple : {1, 3, 4}) {
       const auto value = (static_cast<Int>(random() % largest_leaf) - 1) * multiple;
-      const Expr leaf = variable("x", dtype, value > 0 || std::is_signed_v<Int> ? multiple : 1);
+      const Interval range{value - 1.0 * (random() % 3), value + 1.0 * (random() % 3)};
+      const Expr leaf = variable("x", range, dtype, value > 0 || std::is_signed_v<Int> ? multiple : 1);
       leaves.push_back({leaf, value});
       bindings[leaf.get()] = value;
       constants[leaf.get()] = value;
@@ -65,6 +64,8 @@ void check_random_trees(DType dtype, int largest_leaf) {
       const std::int64_t divisor = known_divisor(cast(as, expr));
       const std::int64_t converted = wrap(as, value);
       ASSERT_EQ(divisor == 0 ? converted : converted % divisor, 0) << "trial " << trial;
+      const Interval range = cast(as, expr)->range;
+      ASSERT_TRUE(range.low <= converted && converted <= range.high) << "trial " << trial;
     }
   }
 }
@@ -80,6 +81,31 @@ TEST(Expr, KnowsTheDivisorsOfTileOrigins) {
   EXPECT_EQ(known_divisor(min(x * 64, 96) / 8), 4);
   EXPECT_EQ(known_divisor(cast(DType::uint32, x * 96)), 32);
   EXPECT_TRUE(same(x * 96 / 32, x * 3));
+}
+
+TEST(Expr, DividesDownwardAsPythonDoes) {
+  const Expr x = variable("x");
+  const Expr y = variable("y");
+  for (int a = -20; a <= 20; ++a) {
+    for (const int b : {-8, -3, 1, 3, 8}) {
+      const auto quotient = static_cast<int>(std::floor(1.0 * a / b));
+      const Bindings bindings{{x.get(), a}, {y.get(), b}};
+      for (const Expr& divisor : {y, Expr(b)}) {
+        ASSERT_EQ(evaluate(floordiv(x, divisor), bindings), quotient);
+        ASSERT_EQ(evaluate(floormod(x, divisor), bindings), a - quotient * b);
+        if (b > 0) {
+          ASSERT_EQ(evaluate(ceildiv(x, divisor), bindings), std::ceil(1.0 * a / b));
+        }
+      }
+    }
+  }
+}
+
+TEST(Expr, FindsTheConstantLengthsOfSlices) {
+  const Expr i = variable("i");
+  EXPECT_EQ(constant_difference((i + 1) * 64, 64 * i), 64);
+  EXPECT_EQ(constant_difference(cast(DType::int64, i / 3) + 5, i / 3 - 2), 7);
+  EXPECT_EQ(constant_difference(i * 65, i * 64), std::nullopt);
 }
 
 TEST(Expr, ShiftsInTheTypeOfTheLeftOperand) {
@@ -107,7 +133,7 @@ TEST(RegisterLayout, MatchesTheFragmentsOfWgmma) {
   for (const MmaInstruction& instruction : cuda::sm90_instructions()) {
     const int per_word = instruction.k == 16 ? 2 : 4;
     ASSERT_EQ(instruction.first.num_registers(), 4 * per_word);
-    ASSERT_EQ(instruction.accumulator.num_registers(), 4);
+    ASSERT_EQ(instruction.accumulator.num_registers(), instruction.n_step / 2);
     for (int thread = 0; thread < 128; ++thread) {
       const int row = thread / 32 * 16 + thread % 32 / 4;
       const int quad = thread % 4;

@@ -17,7 +17,8 @@ std::vector<ir::Buffer> find_borrowers(const ir::Kernel& kernel) {
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     const auto* copy = stmt.as<ir::Copy>();
     const bool fills_whole = copy != nullptr && copy->src.buffer->space == ir::Space::global &&
-                             copy->src.buffer->type == copy->dst.buffer->type && ir::is_whole_tile(copy->dst);
+                             copy->src.buffer->type == copy->dst.buffer->type &&
+                             ir::is_whole_tile(copy->dst) && !copy->skips_missing_layers;
     if (fills_whole || ir::body_of(stmt) != nullptr) return;
     for (const ir::Buffer& written : ir::accesses(stmt).writes) std::erase(borrowers, written);
   });

@@ -35,10 +35,12 @@ void for_each_panel(const Window& source, const Window& destination, const Funct
 struct Move {
   RegionLocator src;
   RegionLocator dst;
+  bool skips_missing_layers;
 
   void operator()(Frame& frame) const {
     for (int layer = 0; layer < dst.shape()[kLayerAxis]; ++layer) {
       const Window from = src.window(frame, layer);
+      if (skips_missing_layers && !from.has_matrix()) continue;
       const Window to = dst.window(frame, layer);
       for_each_panel(from, to, [&](auto... panel) {
         const Window target = to.part(panel...);
@@ -83,11 +85,13 @@ struct Borrow {
   }
 };
 
-Step plan_move(Planner& planner, const ir::Region& src, const ir::Region& dst) {
+Step plan_move(Planner& planner, const ir::Copy& copy) {
+  const ir::Region& src = copy.src;
+  const ir::Region& dst = copy.dst;
   ScratchLayout scratch;
   scratch.add(packed_bytes(kPanelElements, src.buffer->type.bits()));
   planner.layout.need(scratch);
-  Move move{{planner, src}, {planner, dst}};
+  Move move{{planner, src}, {planner, dst}, copy.skips_missing_layers};
   if (!ir::contains(planner.borrowers, dst.buffer)) return move;
   planner.lenders.push_back(src.buffer);
   return Borrow{std::move(move), tile_view(dst.buffer, nullptr), planner.layout.storage(dst.buffer)};
@@ -101,6 +105,7 @@ class Convert {
         src_(planner, copy.src, scratch, kPanelElements),
         dst_(planner, copy.dst, scratch, kPanelElements),
         rule_(copy.rule),
+        skips_missing_layers_(copy.skips_missing_layers),
         src_is_array_(copy.src.buffer->space == ir::Space::global),
         values_(scratch.add(kPanelColumns * sizeof(float))),
         codes_(scratch.add(kPanelColumns)),
@@ -121,6 +126,7 @@ class Convert {
     const Index origin = (src_.type().is_scaled() ? src_ : dst_).codes().origin(frame);
     for (int layer = 0; layer < dst_.codes().shape()[kLayerAxis]; ++layer) {
       const CodedWindow from = src_.window(frame, layer);
+      if (skips_missing_layers_ && !from.codes.has_matrix()) continue;
       const CodedWindow to = dst_.window(frame, layer);
       for_each_panel(from.codes, to.codes, [&](int row, int rows, int column, int columns) {
         const Index first_row{0, origin[0], origin[kLayerAxis] + layer, origin[kRowAxis] + row};
@@ -177,6 +183,7 @@ class Convert {
   CodedRegion src_;
   CodedRegion dst_;
   ScaleRule rule_;
+  bool skips_missing_layers_;
   bool src_is_array_;
   // Offsets in scratch.
   std::int64_t values_;
@@ -188,30 +195,11 @@ class Convert {
   std::optional<ByteTable> scale_values_;
 };
 
-/// Integers and bools have no micro-kernels: their casts are Maps.
-Step plan_cast_as_map(Planner& planner, const ir::Region& src, const ir::Region& dst) {
-  ir::Map map{.shape = dst.shape, .dst = dst.buffer};
-  for (std::size_t axis = 0; axis < dst.shape.size(); ++axis) map.axes.push_back(ir::variable("axis"));
-  map.indices = ir::indices_at(dst, map.axes);
-  map.value = cast(dst.buffer->type.dtype(), ir::load(src.buffer, ir::indices_at(src, map.axes)));
-  return plan(planner, map);
-}
-
 }  // namespace
 
 Step plan(Planner& planner, const ir::Copy& copy) {
-  const Type from = copy.src.buffer->type;
-  const Type to = copy.dst.buffer->type;
-  if (from == to && !from.is_scaled()) return plan_move(planner, copy.src, copy.dst);
-  if (from == to) {
-    return sequence({plan_move(planner, ir::data_region(copy.src), ir::data_region(copy.dst)),
-                     plan_move(planner, ir::scales_region(copy.src), ir::scales_region(copy.dst))});
-  }
-  if (is_real(from.dtype()) && is_real(to.dtype())) return Convert(planner, copy);
-  if (!from.is_scaled() && !to.is_scaled()) return plan_cast_as_map(planner, copy.src, copy.dst);
-  const ir::Buffer reals = ir::make_tile("reals", DType::float32, ir::Space::shared, copy.src.shape);
-  return sequence(
-      {plan(planner, ir::Copy{copy.src, reals}), plan(planner, ir::Copy{reals, copy.dst, copy.rule})});
+  if (copy.src.buffer->type == copy.dst.buffer->type) return plan_move(planner, copy);
+  return Convert(planner, copy);
 }
 
 }  // namespace microtile::cpu

@@ -13,6 +13,7 @@
 #include "microtile/error.hpp"
 #include "targets/cpu/block.hpp"
 #include "targets/cpu/expression.hpp"
+#include "targets/cpu/prepare.hpp"
 
 namespace microtile::cpu {
 namespace {
@@ -105,7 +106,7 @@ struct Executable::Plan {
 };
 
 Executable::Plan::Plan(ir::Kernel traced)
-    : kernel(std::move(traced)), runs_in_order(adds_floats_atomically(kernel.body)) {
+    : kernel(prepare(std::move(traced))), runs_in_order(adds_floats_atomically(kernel.body)) {
   Planner planner{select_micro_kernels()};
   block = plan_block(planner, kernel);
   const ir::Accesses accesses = ir::accesses(kernel.body);
@@ -134,7 +135,7 @@ Executable::Plan::Plan(ir::Kernel traced)
         array->name));
   }
   if (runs_in_order)
-    report.notes.emplace_back("blocks run on one thread, so that float32 atomic sums have one order");
+    report.notes.emplace_back("blocks run on one thread, so that atomic sums of reals have one order");
 }
 
 /// One thread's part in a launch.

@@ -64,7 +64,11 @@ Result is_nonzero(T a) {
 
 Bool is_zero(Bool a) { return a == 0; }
 float exponential(float a) { return std::exp(a); }
-
+float logarithm(float a) { return std::log(a); }
+float hyperbolic_tangent(float a) { return std::tanh(a); }
+float nearest_whole(float a) { return std::nearbyint(a); }
+float whole_below(float a) { return std::floor(a); }
+float root(float a) { return std::sqrt(a); }
 float reciprocal_root(float a) { return 1 / std::sqrt(a); }
 
 /// Calls `function` with a value of the C++ type that holds `dtype`. Narrow reals are held as their codes.
@@ -160,6 +164,11 @@ LaneOp lane_op(Op op, DType operand, DType result, const MicroKernels& kernels) 
     case Op::logical_not: return unary<Bool, is_zero>;
     case Op::exp: return unary<float, exponential>;
     case Op::erf: return unary<float, arithmetic::erf>;
+    case Op::sqrt: return unary<float, root>;
+    case Op::log: return unary<float, logarithm>;
+    case Op::tanh: return unary<float, hyperbolic_tangent>;
+    case Op::round: return unary<float, nearest_whole>;
+    case Op::floor: return unary<float, whole_below>;
     case Op::rsqrt: return unary<float, reciprocal_root>;
     default: break;
   }

@@ -2,6 +2,7 @@
 #include <bit>
 #include <mutex>
 
+#include "format/encoding.hpp"
 #include "targets/cpu/expression.hpp"
 
 namespace microtile::cpu {
@@ -21,6 +22,7 @@ std::uint32_t combine(ir::Update update, DType dtype, std::uint32_t old, std::ui
   if (dtype == DType::float32) {
     return std::bit_cast<std::uint32_t>(std::bit_cast<float>(old) + std::bit_cast<float>(value));
   }
+  if (is_real(dtype)) return encode(dtype, decode(dtype, old) + decode(dtype, value));
   if (update == ir::Update::atomic_add) return old + value;
   if (dtype == DType::uint32) return std::max(old, value);
   return std::max(static_cast<std::int32_t>(old), static_cast<std::int32_t>(value));
@@ -38,6 +40,7 @@ struct MapStep {
   Code per_row;
   Access destination;
   Register values;
+  std::optional<Register> conditions;
   ir::Update update;
 
   void operator()(Frame& frame) const {
@@ -62,14 +65,11 @@ struct MapStep {
 
   void assign(const Frame& frame, int num_lanes) const {
     const View& view = frame.views[destination.view];
-    if (!destination.scattered) {
+    if (!destination.scattered && !conditions) {
       return view.store_run(destination.index(frame), destination.run_axis, num_lanes, frame.at(values));
     }
-    for (int lane = 0; lane < num_lanes; ++lane) {
-      std::uint64_t value = 0;
-      std::memcpy(&value, frame.at(values) + std::int64_t{lane} * view.unit_bytes(), view.unit_bytes());
-      view.store(destination.index(frame, lane), value);
-    }
+    for_each_lane(frame, num_lanes,
+                  [&](const Index& index, std::uint64_t value) { view.store(index, value); });
   }
 
   void update_atomically(const Frame& frame, int num_lanes) const {
@@ -77,12 +77,21 @@ struct MapStep {
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
     const View& view = frame.views[destination.view];
+    for_each_lane(frame, num_lanes, [&](const Index& index, std::uint32_t value) {
+      view.store(index, combine(update, values.dtype, static_cast<std::uint32_t>(view.load(index)), value));
+    });
+  }
+
+  template <class Store>
+  void for_each_lane(const Frame& frame, int num_lanes, const Store& store) const {
+    const std::int64_t bytes = frame.views[destination.view].unit_bytes();
     for (int lane = 0; lane < num_lanes; ++lane) {
+      if (conditions && frame.at(*conditions)[lane] == 0) continue;
       Index index = destination.index(frame, destination.scattered ? lane : 0);
       if (!destination.scattered) index[destination.run_axis] += lane;
-      std::uint32_t value = 0;
-      std::memcpy(&value, frame.at(values) + lane * sizeof value, sizeof value);
-      view.store(index, combine(update, values.dtype, static_cast<std::uint32_t>(view.load(index)), value));
+      std::uint64_t value = 0;
+      std::memcpy(&value, frame.at(values) + lane * bytes, bytes);
+      store(index, value);
     }
   }
 };
@@ -102,6 +111,7 @@ Step plan(Planner& planner, const ir::Map& map) {
   ExpressionCompiler compiler(planner, map.axes[lane_axis], std::min(map.shape[lane_axis], kMaxLanes),
                               row_axes);
   step.values = compiler.lanes(map.value);
+  if (map.condition.defined()) step.conditions = compiler.lanes(map.condition);
   step.destination = compiler.access(map.dst, map.indices);
   step.invariant = std::move(compiler.invariant);
   step.per_row = std::move(compiler.per_row);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "targets/cpu/coded_region.hpp"
 
@@ -29,6 +30,35 @@ bool all_finite(const float* values, std::int64_t stride, int count) {
   return true;
 }
 
+Register accumulator_of(Planner& planner, const ir::Mma& mma) {
+  Register acc = planner.layout.storage(mma.acc.buffer);
+  acc.offset += mma.acc.origin[0]->integer * mma.acc.shape[0] * mma.acc.shape[1] * 4;
+  return acc;
+}
+
+Step plan_integers(Planner& planner, const ir::Mma& mma) {
+  ScratchLayout scratch;
+  const std::int64_t depth = mma.a.shape[1];
+  scratch.add(mma.a.shape[0] * depth);
+  const std::int64_t b_scratch = scratch.add(mma.b.shape[0] * depth);
+  planner.layout.need(scratch);
+  planner.report("mma int8 x int8: dot products in int32");
+  return [a = RegionLocator(planner, mma.a), b = RegionLocator(planner, mma.b),
+          acc = accumulator_of(planner, mma), depth, b_scratch, clear = mma.clear](Frame& frame) {
+    const Rows left = a.window(frame).read(frame.scratch);
+    const Rows right = b.window(frame).read(frame.scratch + b_scratch);
+    // Unsigned, so that sums wrap as a matrix unit's do.
+    auto* sum = frame.at<std::uint32_t>(acc);
+    for (int row = 0; row < a.shape()[kRowAxis]; ++row) {
+      for (int column = 0; column < b.shape()[kRowAxis]; ++column, ++sum) {
+        const auto* x = reinterpret_cast<const std::int8_t*>(left[row]);
+        const auto* y = reinterpret_cast<const std::int8_t*>(right[column]);
+        *sum = std::inner_product(x, x + depth, y, clear ? 0U : *sum);
+      }
+    }
+  };
+}
+
 class MmaStep {
  public:
   MmaStep(Planner& planner, const ir::Mma& mma, ScratchLayout scratch = {})
@@ -45,7 +75,7 @@ class MmaStep {
         b_(planner, mma.b, scratch, b_step_ * max_depth_),
         a_decoder_(kernels_->decoder(a_.type())),
         b_decoder_(kernels_->decoder(b_.type())),
-        acc_(planner.layout.storage(mma.acc)) {
+        acc_(accumulator_of(planner, mma)) {
     const auto floats = [&](std::int64_t rows) {
       return scratch.add(rows * max_depth_ * std::int64_t{sizeof(float)});
     };
@@ -169,6 +199,9 @@ class MmaStep {
 
 }  // namespace
 
-Step plan(Planner& planner, const ir::Mma& mma) { return MmaStep(planner, mma); }
+Step plan(Planner& planner, const ir::Mma& mma) {
+  if (mma.acc.buffer->type == DType::int32) return plan_integers(planner, mma);
+  return MmaStep(planner, mma);
+}
 
 }  // namespace microtile::cpu

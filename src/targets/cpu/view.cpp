@@ -71,12 +71,11 @@ std::uint8_t* row_address(const View& view, const Index& index) {
   return address;
 }
 
-/// An element under 8 bits, which may reach into a second byte.
-std::uint64_t load_bits(const std::uint8_t* row, std::int64_t stride, std::int64_t column, int bits) {
-  const std::int64_t bit = column * bits;
-  unsigned window = row[bit / 8 * stride];
-  if (bit % 8 + bits > 8) window |= unsigned{row[(bit / 8 + 1) * stride]} << 8;
-  return (window >> bit % 8) & ((1U << bits) - 1);
+/// An element under 8 bits that starts at `bit` of a byte, and may reach into the next.
+std::uint64_t load_bits(const std::uint8_t* byte, std::int64_t stride, std::int64_t bit, int bits) {
+  unsigned window = *byte;
+  if (bit + bits > 8) window |= unsigned{byte[stride]} << 8;
+  return (window >> bit) & ((1U << bits) - 1);
 }
 
 void replace_bits(std::uint8_t& byte, unsigned mask, unsigned value) {
@@ -122,7 +121,12 @@ void move_run(const View& view, Index first, int axis, int count, std::uint8_t* 
 std::uint64_t View::load(const Index& index) const {
   if (!exists(*this, index)) return 0;
   const std::uint8_t* row = row_address(*this, index);
-  if (bits < 8) return load_bits(row, strides[kColumnAxis], index[kColumnAxis], bits);
+  if (bits < 8) {
+    // No element straddles the tiles of a tiled axis.
+    const std::int64_t column = index[kColumnAxis];
+    const std::int64_t byte = column * bits / 8;
+    return load_bits(row + offset(kColumnAxis, byte), strides[kColumnAxis], column * bits % 8, bits);
+  }
   std::uint64_t value = 0;
   const std::uint8_t* address = row + offset(kColumnAxis, index[kColumnAxis]);
   with_unit_bytes(unit_bytes(), [&](auto size) { std::memcpy(&value, address, size); });
@@ -172,6 +176,8 @@ Window::Window(const View& view, const Index& origin, int rows, int columns)
       rows_(Span::within(view.shape[kRowAxis], origin[kRowAxis], rows)),
       columns_(Span::within(view.shape[kColumnAxis], origin[kColumnAxis], columns)) {
   origin_[kRowAxis] = origin_[kColumnAxis] = 0;
+  has_matrix_ = origin[0] >= 0 && origin[0] < view.shape[0] && origin[kLayerAxis] >= 0 &&
+                origin[kLayerAxis] < view.shape[kLayerAxis];
   if (exists(view, origin_)) {
     matrix_ = row_address(view, origin_);
   } else {
@@ -297,7 +303,8 @@ void Window::write(Rows source) const {
   whole.transfer<true>(source);
   for (int column = whole.columns_.end; column < columns_.end; ++column) {
     for (int row = rows_.begin; row < rows_.end; ++row) {
-      view_->store(index(row, column), load_bits(source[row], 1, column, bits));
+      view_->store(index(row, column),
+                   load_bits(source[row] + column * bits / 8, 1, column * bits % 8, bits));
     }
   }
 }

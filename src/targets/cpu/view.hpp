@@ -70,6 +70,8 @@ class Window {
 
   const Span& rows() const { return rows_; }
   const Span& columns() const { return columns_; }
+  /// Whether the leading indices are in range.
+  bool has_matrix() const { return has_matrix_; }
   Window part(int row, int num_rows, int column, int num_columns) const;
   /// Whether the window's memory is Rows as it stands.
   bool is_direct() const;
@@ -97,6 +99,7 @@ class Window {
   Index origin_{};
   /// The start of the matrix, or null if the leading indices are out of range.
   std::uint8_t* matrix_ = nullptr;
+  bool has_matrix_ = false;
   Span rows_{};
   Span columns_{};
 };

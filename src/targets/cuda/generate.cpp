@@ -7,19 +7,17 @@ namespace {
 
 constexpr int kSharedCapacity = 227 * 1024;
 
-std::vector<std::string> tma_notes(const ir::Kernel& kernel) {
-  std::vector<std::string> notes;
+void add_tma_notes(ir::Kernel& kernel) {
   for (const ir::Stmt& top : kernel.body) {
     if (top.as<ir::RoleBody>()->role != ir::Role::stage) continue;
     ir::walk(*ir::body_of(top), [&](const ir::Stmt& stmt) {
       const auto* copy = stmt.as<ir::Copy>();
       if (const std::string obstacle = copy != nullptr ? tma_obstacle(*copy) : ""; !obstacle.empty()) {
-        notes.push_back(
+        kernel.notes.push_back(
             fmt::format("{} is copied by threads and not by TMA: {}", copy->src.buffer->name, obstacle));
       }
     });
   }
-  return notes;
 }
 
 }  // namespace
@@ -31,12 +29,16 @@ Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
     if (observer) observer(name, kernel);
   };
   run("select_instructions", passes::select_instructions, sm90_instructions());
+  run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
   run("split_roles", passes::split_roles, fits_tma);
-  std::vector<std::string> notes = tma_notes(kernel);
+  add_tma_notes(kernel);
   run("multicast_loads", passes::multicast_loads);
   run("expand_copies", passes::expand_copies, fits_tma);
   run("infer_layouts", passes::infer_layouts);
+  run("stage_vectors", passes::stage_vectors);
+  run("exchange_fragments", passes::exchange_fragments, kWarpSize);
+  run("guard_indices", passes::guard_indices);
   run("allocate_shared", passes::allocate_shared, kSharedCapacity);
   run("insert_mma_waits", passes::insert_mma_waits);
   run("insert_barriers", passes::insert_barriers);
@@ -46,7 +48,7 @@ Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
   std::string source = emit_kernel(emitter, entry);
   KernelReport report = std::move(emitter.report);
   report.name = kernel.name;
-  report.notes = std::move(notes);
+  report.notes = kernel.notes;
   report.shared_bytes = kernel.shared_bytes;
   for (const ir::Ring& ring : kernel.rings) report.stages = std::max(report.stages, ring.stages);
   return {std::move(entry),        std::move(source), emitter.out.str(),

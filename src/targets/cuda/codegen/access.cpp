@@ -22,6 +22,29 @@ Expr tiled_offset(const AxisTiling& tiling, const Expr& stride, Expr index) {
 
 }  // namespace
 
+bool is_whole_bytes(const ir::Buffer& buffer, const std::vector<Expr>& start, int count) {
+  const int bits = buffer->type.bits();
+  return bits >= 8 || (count * bits % 8 == 0 && ir::known_divisor(start.back()) * bits % 8 == 0);
+}
+
+std::string read_element(Emitter& emitter, const Expr& load) {
+  const ir::Buffer& buffer = load->buffer;
+  const int bits = buffer->type.bits();
+  if (bits >= 8) return Access(emitter, buffer, load->args, 1).read();
+  const int group = 8 / std::gcd(8, bits);
+  const Expr& index = load->args.back();
+  std::vector<Expr> start = load->args;
+  start.back() = floordiv(index, group) * group;
+  const Access bytes(emitter, buffer, std::move(start), group);
+  Expr codes = 0;
+  for (int byte = 0; byte < group * bits / 8; ++byte)
+    codes = codes | emitter.out.verbatim(bytes.read(byte), DType::uint8) << 8 * byte;
+  codes = codes >> floormod(index, group) * bits;
+  // The last byte of a row holds bits that belong to no element.
+  if (!buffer->signature.whole_bytes) codes = if_then_else(index < buffer->shape.back(), codes, 0);
+  return emitter.out.text(reinterpret(load.dtype(), cast(DType::uint8, codes)));
+}
+
 Access::Access(Emitter& emitter, ir::Buffer buffer, std::vector<Expr> start, int count)
     : emitter_(emitter),
       buffer_(std::move(buffer)),
@@ -30,11 +53,8 @@ Access::Access(Emitter& emitter, ir::Buffer buffer, std::vector<Expr> start, int
       bits_(buffer_->type.bits()),
       unit_bytes_(std::max(bits_ / 8, 1)),
       run_bytes_(count * bits_ / 8) {
+  if (!is_whole_bytes(buffer_, start_, count)) throw std::logic_error("an access must span whole bytes");
   const std::int64_t start_bits = start_.empty() ? 0 : ir::known_divisor(start_.back()) * bits_;
-  if (count * bits_ % 8 != 0 || start_bits % 8 != 0) {
-    ir::refuse(emitter.where, "{} is {}, so it must be accessed in whole bytes along its last axis",
-               buffer_->name, buffer_->type.name());
-  }
   const int aligned =
       std::gcd(std::gcd(run_bytes_, kWidestAccess), static_cast<int>(start_bits / 8 % kWidestAccess));
   if (!is_global()) {
@@ -42,7 +62,10 @@ Access::Access(Emitter& emitter, ir::Buffer buffer, std::vector<Expr> start, int
     return;
   }
   const ir::ArraySignature& signature = buffer_->signature;
-  width_ = std::gcd(signature.unit_axis == signature.rank - 1 ? aligned : unit_bytes_, signature.alignment);
+  const int adjacent = signature.unit_axis == signature.rank - 1
+                           ? aligned
+                           : std::gcd(aligned, std::max(signature.fractal_units, 1) * unit_bytes_);
+  width_ = std::gcd(adjacent, signature.alignment);
   piece_bytes_ = std::max(width_, unit_bytes_);
 }
 
@@ -116,15 +139,18 @@ void Access::store(const std::string& run) const {
   });
 }
 
-std::string Access::read() const {
-  const std::string type = c_type(buffer_->type.dtype());
-  if (!is_global()) return fmt::format("mt::read_shared<{}>({})", type, pointer(0));
-  return fmt::format("mt::read_global<{}, {}, {}>({}, {})", type, width_, constness(), pointer(0), inside(0));
+std::string Access::read(int byte) const {
+  const std::string type = c_type(bits_ < 8 ? DType::uint8 : buffer_->type.dtype());
+  if (!is_global()) return fmt::format("mt::read_shared<{}>({})", type, pointer(byte));
+  return fmt::format("mt::read_global<{}, {}, {}>({}, {})", type, std::min(width_, unit_bytes_), constness(),
+                     pointer(byte), inside(byte));
 }
 
 void Access::update_atomically(ir::Update update, const std::string& value) const {
   if (width_ < unit_bytes_)
-    ir::refuse(emitter_.where, "{} must be aligned to be updated atomically", buffer_->name);
+    ir::refuse(emitter_.where,
+               "{} must be aligned to its {} bytes to be updated atomically: pass an aligned copy",
+               buffer_->name, unit_bytes_);
   emitter_.out.line("if ({}) mt::{}({}, {});", inside(0),
                     update == ir::Update::atomic_add ? "atomic_add" : "atomic_max", pointer(0), value);
 }

@@ -7,6 +7,11 @@
 
 namespace microtile::cuda {
 
+/// Whether `count` elements from `start` on are known to begin and end between bytes, as an Access must.
+bool is_whole_bytes(const ir::Buffer& buffer, const std::vector<ir::Expr>& start, int count);
+/// An expression for any load of an array or a shared tile.
+std::string read_element(Emitter& emitter, const ir::Expr& load);
+
 /// One thread's access to `count` consecutive elements along the last axis of an array or a shared tile. It
 /// is cut into equal pieces, each as wide as alignment allows and wholly inside or outside the array.
 class Access {
@@ -18,8 +23,8 @@ class Access {
   /// Fills `run` from its byte `first` on.
   void load(const std::string& run, const ir::Expr& first = 0) const;
   void store(const std::string& run) const;
-  /// An expression for a single element.
-  std::string read() const;
+  /// An expression for a single element, or for one byte of packed ones.
+  std::string read(int byte = 0) const;
   void update_atomically(ir::Update update, const std::string& value) const;
 
   /// The bytes that one instruction moves.

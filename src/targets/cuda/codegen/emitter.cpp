@@ -19,7 +19,7 @@ constexpr int kMostBesideTwoGroups = 160;
 Emitter::Emitter(const Kernel& lowered)
     : kernel(lowered),
       where(lowered.where),
-      out([this](const Expr& load) { return Access(*this, load->buffer, load->args, 1).read(); }, where),
+      out([this](const Expr& load) { return read_element(*this, load); }, where),
       written(accesses(lowered.body).writes) {
   for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) {
     slots.push_back(out.verbatim(out.fresh_name("slot")));

@@ -3,6 +3,7 @@
 #include <array>
 #include <numeric>
 
+#include "ir/placement.hpp"
 #include "targets/cuda/codegen/access.hpp"
 
 namespace microtile::cuda {
@@ -66,12 +67,19 @@ std::optional<Shuffle> find_shuffle(const Map& map, const Expr& load) {
 class MapEmitter {
  public:
   MapEmitter(Emitter& emitter, const Map& map)
-      : emitter_(emitter), out_(emitter.out), map_(map), run_(choose_run()) {
+      : emitter_(emitter),
+        out_(emitter.out),
+        map_(map),
+        run_(choose_run()),
+        fragment_accesses_(fragment_accesses(map)) {
     if (map.layout) runs_ = map.layout->coarsened(static_cast<int>(map.axes.size()) - 1, run_);
     visit(map.value, [&](const Expr& node) {
       if (node->op != Op::load || node->buffer->space == Space::fragment) return;
       if (count_loads(node) > 1) return;
       const auto fetch = [&](int count, std::vector<Expr> start, Expr shuffle = {}) {
+        if (!is_whole_bytes(node->buffer,
+                            substituted(start, {{map.axes.back().get(), map.axes.back() * run_}}), count))
+          return;
         fetches_.push_back({node, count, out_.fresh_name(out_.name(node->buffer) + "_run"), std::move(start),
                             std::move(shuffle)});
       };
@@ -111,12 +119,9 @@ class MapEmitter {
 
   int choose_run() const {
     if (writes_memory() && (map_.update != Update::assign || !is_run(map_, map_.indices))) return 1;
+    if (map_.condition.defined() && uses(map_.condition, map_.axes.back())) return 1;
     if (const auto shuffle = find_shuffle(map_, map_.value)) return shuffle->period;
-    if (!map_.layout) return memory_run(map_);
-    const auto& digits = map_.layout->axes.back();
-    return digits.empty() || digits[0].kind != Digit::Kind::reg
-               ? 1
-               : std::gcd(digits[0].extent, memory_run(map_));
+    return std::gcd(map_.layout ? map_.layout->run() : 0, memory_run(map_));
   }
 
   /// The last axis over a multiple of the run, as in the index of a block's scale.
@@ -139,7 +144,8 @@ class MapEmitter {
   }
 
   bool moves_async() const {
-    if (!is_move() || emitter_.role != Role::stage || map_.value->buffer->space != Space::global)
+    if (!is_move() || map_.dst->space != Space::shared || emitter_.role != Role::stage ||
+        map_.value->buffer->space != Space::global)
       return false;
     std::vector<Expr> start = map_.axes;
     start.back() = start.back() * run_;
@@ -180,7 +186,14 @@ class MapEmitter {
         at.step[axis] = out_.define(axis_name(axis) + "_step", at.step[axis] * unit);
         at.start[axis] = out_.define(axis_name(axis), at.start[axis] * unit + at.step[axis]);
       }
-      return body(at);
+      // Threads that hold copies of the same points must not all write them to memory.
+      Expr is_taken = writes_memory() ? runs_->is_first_copy(emitter_.thread, emitter_.num_threads)
+                                      : constant(DType::boolean, 1);
+      const std::vector<int> padded = map_.layout->shape();
+      for (std::size_t axis = 0; axis < padded.size(); ++axis) {
+        if (padded[axis] > map_.shape[axis]) is_taken = is_taken && at.start[axis] < map_.shape[axis];
+      }
+      return where_wanted(is_taken, at, body);
     }
     Expr rest = out_.define("chunk", emitter_.thread + round * emitter_.num_threads);
     out_.open(fmt::format("if ({})", out_.text(rest < num_runs())));
@@ -190,6 +203,14 @@ class MapEmitter {
       at.start[axis] = out_.define(axis_name(axis), rest % (map_.shape[axis] / unit) * unit);
       rest = rest / (map_.shape[axis] / unit);
     }
+    where_wanted(constant(DType::boolean, 1), at, body);
+    out_.close();
+  }
+
+  void where_wanted(Expr condition, const Round& at, const std::function<void(const Round&)>& body) {
+    if (map_.condition.defined()) condition = condition && substitute(map_.condition, point(at, 0));
+    if (is_constant(condition, 1)) return body(at);
+    out_.open(fmt::format("if ({})", out_.text(condition)));
     body(at);
     out_.close();
   }
@@ -230,15 +251,10 @@ class MapEmitter {
   /// What stands for the axes and the fragments at point `e` of a round.
   Substitution point(const Round& at, const Expr& e) const {
     Substitution values = axes_at(at.start, e);
-    std::vector<Expr> roots = map_.indices;
-    roots.push_back(map_.value);
-    for (const Expr& expr : roots) {
-      visit(expr, [&](const Expr& node) {
-        if (node->op != Op::load || node->buffer->space != Space::fragment) return;
-        const std::string index = register_index(node->buffer, node->args, at, e);
-        values[node.get()] =
-            out_.verbatim(fmt::format("{}[{}]", out_.name(node->buffer), index), node.dtype());
-      });
+    for (const Expr& access : fragment_accesses_) {
+      const std::string index = register_index(access->buffer, access->args, at, e);
+      values[access.get()] =
+          out_.verbatim(fmt::format("{}[{}]", out_.name(access->buffer), index), access.dtype());
     }
     return values;
   }
@@ -312,9 +328,6 @@ class MapEmitter {
 
   void compute(const Round& at, const std::string& which) {
     if (!writes_memory()) return compute_into_fragment(at, which);
-    // Threads that hold copies of the same points must not all write them.
-    const Expr is_first = runs_ ? runs_->is_first_copy(emitter_.thread, emitter_.num_threads) : Expr(1);
-    if (!as_constant(is_first)) out_.open(fmt::format("if ({})", out_.text(is_first)));
     const Access to(emitter_, map_.dst, substituted(map_.indices, point(at, 0)), run_);
     if (map_.update != Update::assign) {
       to.update_atomically(map_.update, value_at(map_.value, at, 0, which));
@@ -326,7 +339,6 @@ class MapEmitter {
       compute_results(at, which);
       to.store("results");
     }
-    if (!as_constant(is_first)) out_.close();
   }
 
   void compute_results(const Round& at, const std::string& which) {
@@ -360,6 +372,8 @@ class MapEmitter {
   Source& out_;
   const Map& map_;
   int run_;
+  /// Held, since their addresses are keys.
+  std::vector<Expr> fragment_accesses_;
   /// The layout of whole runs, if the map has a layout.
   std::optional<RegisterLayout> runs_;
   std::vector<Fetch> fetches_;

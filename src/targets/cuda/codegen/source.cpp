@@ -137,13 +137,19 @@ std::string Source::text(const Expr& expr, int outer_precedence) {
     case Op::cast: return cast_text(expr);
     case Op::reinterpret: return fmt::format("mt::reinterpret<{}>({})", c_type(expr.dtype()), arg(0));
     case Op::select: return fmt::format("({} ? {} : {})", arg(0), arg(1), arg(2));
+    case Op::within:
     case Op::min:
     case Op::max: return fmt::format("mt::{}({}, {})", spelling(expr->op), arg(0), arg(1));
     case Op::logical_not:
     case Op::negate: return fmt::format("({}{})", spelling(expr->op), arg(0, kUnary));
+    case Op::round: return fmt::format("rintf({})", arg(0));
     case Op::abs: return fmt::format("fabsf({})", arg(0));
     case Op::exp:
     case Op::erf:
+    case Op::sqrt:
+    case Op::log:
+    case Op::tanh:
+    case Op::floor:
     case Op::rsqrt: return fmt::format("{}f({})", spelling(expr->op), arg(0));
     default: break;
   }

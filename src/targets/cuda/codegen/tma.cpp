@@ -18,13 +18,14 @@ const Region& tile_side(const Copy& copy) { return is_store(copy) ? copy.src : c
 bool tile_suits_tma(const Copy& copy) {
   const Region& array = array_side(copy);
   const Buffer& tile = tile_side(copy).buffer;
-  if (array.buffer->space != Space::global || tile->space != Space::shared || tile.rank() != 2 ||
-      tile->type != array.buffer->type || tile->type.is_scaled() || !is_whole_tile(tile_side(copy))) {
+  if (array.buffer->space != Space::global || tile->space != Space::shared || array.shape.size() < 2 ||
+      is_elaborate(copy) || copy.skips_missing_layers || tile->type != array.buffer->type ||
+      tile->type.is_scaled() || !is_whole_tile(tile_side(copy))) {
     return false;
   }
   const SharedLayout layout = shared_layout(tile);
-  return layout.rows <= kLargestBox && layout.slab_bytes <= kLargestBox &&
-         layout.slab_bytes % kTmaAlignment == 0 &&
+  return *std::max_element(array.shape.begin(), array.shape.end() - 1) <= kLargestBox &&
+         layout.slab_bytes <= kLargestBox && layout.slab_bytes % kTmaAlignment == 0 &&
          known_divisor(array.origin.back()) * tile->type.bits() / 8 % kTmaAlignment == 0;
 }
 
@@ -34,6 +35,7 @@ std::string tma_obstacle(const Copy& copy) {
   if (!tile_suits_tma(copy)) return {};
   const ArraySignature& array = array_side(copy).buffer->signature;
   if (array.layout != ScaleLayout::row_major) return fmt::format("its layout is {}", name(array.layout));
+  if (array.fractal_units > 0) return "it is fractal";
   if (array.unit_axis != array.rank - 1) return "its last axis is not contiguous";
   if (array.alignment < kTmaAlignment || !array.whole_bytes) return "its rows are not aligned to 16 bytes";
   if (!array.ascending) return "it is empty, or one of its strides is not positive";
@@ -46,8 +48,9 @@ TensorMapSpec tensor_map_of(const Kernel& kernel, const Copy& copy) {
   const auto array =
       std::find(kernel.arrays.begin(), kernel.arrays.end(), array_side(copy).buffer) - kernel.arrays.begin();
   const SharedLayout layout = shared_layout(tile_side(copy).buffer);
-  return {static_cast<int>(array), 1, layout.rows / (copy.multicast ? kernel.splits : 1), layout.slab_bytes,
-          layout.swizzled};
+  const int layers = copy.src.shape.size() == 3 ? copy.src.shape[0] : 1;
+  return {static_cast<int>(array), layers, layout.rows / layers / (copy.multicast ? kernel.splits : 1),
+          layout.slab_bytes, layout.swizzled};
 }
 
 void emit_tma(Emitter& emitter, const Copy& copy) {
@@ -58,7 +61,8 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
   const auto& maps = emitter.tensor_maps;
   const std::string& map = emitter.tensor_map_names[std::find(maps.begin(), maps.end(), spec) - maps.begin()];
   const Expr first_row = copy.multicast ? emitter.kernel.split_index * spec.box_rows : 0;
-  const std::vector<Expr> origin = indices_at(array_side(copy), {first_row, 0});
+  std::vector<Expr> origin = array_side(copy).origin;
+  origin.end()[-2] = origin.end()[-2] + first_row;
   // Four elements of any type are whole bytes, and the origin is a multiple of 16 bytes.
   const int bits = tile->type.bits();
   const Expr first_byte = bits >= 8 ? origin.back() * (bits / 8) : origin.back() / 4 * (bits / 2);
@@ -72,17 +76,18 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
     if (is_store(copy)) {
       out.line("mt::tma_store(shared_start + {}, {}, {});", place, map, coordinates);
     } else {
-      out.line("mt::tma_load<{}>(shared_start + {}, {}, {}, {});", layout.rows / spec.box_rows, place, map,
-               full_barrier(emitter, tile), coordinates);
+      out.line("mt::tma_load<{}>(shared_start + {}, {}, {}, {});", copy.multicast ? emitter.kernel.splits : 1,
+               place, map, full_barrier(emitter, tile), coordinates);
     }
   });
   if (is_store(copy)) {
     out.line("mt::commit_stores();");
     out.close();
   }
-  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {} rows by {} bytes{}", copy.src.buffer->name,
-                               copy.dst.buffer->name, spec.box_rows, spec.box_bytes,
-                               copy.multicast ? ", multicast" : ""));
+  emitter.describe(fmt::format("{} -> {}: TMA, boxes of {}{} rows by {} bytes{}", copy.src.buffer->name,
+                               copy.dst.buffer->name,
+                               spec.box_layers > 1 ? fmt::format("{} matrices of ", spec.box_layers) : "",
+                               spec.box_rows, spec.box_bytes, copy.multicast ? ", multicast" : ""));
 }
 
 }  // namespace microtile::cuda

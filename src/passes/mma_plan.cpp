@@ -1,0 +1,210 @@
+#include "passes/mma_plan.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "ir/diagnostic.hpp"
+
+namespace microtile::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kDefaultThreads = 256;
+constexpr int kMostGroups = 4;
+constexpr int kMaxAccumulatorRegisters = 192;
+constexpr int kRegistersPerCore = 65536;
+/// What an instruction needs beside its sums.
+constexpr int kOperandRegisters = 30;
+/// What a group that only loads keeps, and a computing thread needs beside its sums.
+constexpr int kLeastRegisters = 40;
+constexpr int kMostReorderedRows = 16;
+
+bool fits(const MmaPlan& plan) {
+  // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
+  const int share = kRegistersPerCore / ((plan.groups + 1) * plan.instruction->threads) / 8 * 8;
+  return plan.width() <= plan.instruction->n_max &&
+         plan.accumulator_registers() <= kMaxAccumulatorRegisters &&
+         plan.registers(plan.width()) + kOperandRegisters <= share;
+}
+
+bool fits_some_groups(MmaPlan plan) {
+  for (plan.groups = 1; plan.groups <= kMostGroups; ++plan.groups) {
+    if (fits(plan)) return true;
+  }
+  return false;
+}
+
+std::int64_t padded_work(const MmaPlan& plan) {
+  return std::int64_t{plan.slabs()} * plan.groups * plan.columns() * plan.depth();
+}
+
+/// Whether values of this shape are reduced along their rows, or multiplied again from the left. Both are
+/// free while each row stays within a few threads.
+bool works_along_rows(const Kernel& kernel, const std::vector<int>& shape) {
+  bool found = false;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* reduce = stmt.as<Reduce>())
+      found |= tile_shape(reduce->src) == shape && reduce->axis == 1;
+    if (const auto* mma = stmt.as<Mma>())
+      found |= mma->a.buffer->space == Space::fragment && mma->a.shape[0] == shape[0];
+  });
+  return found;
+}
+
+}  // namespace
+
+int MmaPlan::slabs() const {
+  return static_cast<int>(ceildiv(first.shape[0], std::int64_t{instruction->m} * groups));
+}
+int MmaPlan::columns() const { return static_cast<int>(round_up(second.shape[0], instruction->n_step)); }
+int MmaPlan::depth() const { return static_cast<int>(round_up(first.shape[1], instruction->k)); }
+
+int MmaPlan::terms(const Region& operand) const {
+  const Type type = operand.buffer->type;
+  if (!converts(operand) || type.is_scaled() || (type == DType::float32 && precision == Precision::fast))
+    return 1;
+  return static_cast<int>(
+      ceildiv(info(type.dtype()).mantissa_bits + 1, info(DType::bfloat16).mantissa_bits + 1));
+}
+
+bool MmaPlan::reads_first_in_place() const {
+  return !converts(first) && !pairs_rows &&
+         first.shape == std::vector{slabs() * groups * instruction->m, depth()} && instruction->reads(first);
+}
+
+bool MmaPlan::reads_second_in_place() const {
+  if (converts(second) || second.shape != std::vector{columns(), depth()}) return false;
+  const int step = width();
+  for (int column = 0; column < columns(); column += step) {
+    if (!instruction->reads(part_of(second, {column, 0}, {step, depth()}))) return false;
+  }
+  return true;
+}
+
+bool MmaPlan::decodes_first() const {
+  const Type type = first.buffer->type;
+  return type.is_scaled() && first.axes.empty() && first.shape[1] % type.format().block == 0;
+}
+
+/// In the instruction's order of K, the threads of a row take turns every two elements, and picking those out
+/// of packed words is most of the cost of decoding. Any order will do if both operands agree, and a second
+/// operand with few rows is cheap to rearrange.
+bool MmaPlan::reorders() const {
+  return decodes_first() && !converts(second) && second.buffer->space == Space::shared && slabs() == 1 &&
+         second.shape[0] == columns() && columns() <= kMostReorderedRows && depth() % (2 * kReorderSpan) == 0;
+}
+
+/// Narrow codes are decoded by placing their bits, far too small, and one multiply by the scale and a large
+/// power of two. If that product would overflow by little, it is cheaper to leave part of the power to the
+/// few sums.
+int MmaPlan::deferred_exponent() const {
+  if (!reorders()) return 0;
+  const Format& format = first.buffer->type.format();
+  if (info(format.element).bits >= 8 || info(format.scale).encoding == Encoding::exponent) return 0;
+  return info(format.scale).max_exponent - info(format.element).bias;
+}
+
+/// Matrix units truncate as they add, so the error grows with every instruction that a sum passes through.
+bool MmaPlan::promotes() const {
+  return is_real(instruction->sum) && (instruction->promote_every > 0 || precision == Precision::highest ||
+                                       terms(first) * terms(second) > 1 || deferred_exponent() > 0);
+}
+
+int MmaPlan::width() const {
+  int width = columns();
+  while (promotes() && width > instruction->n_step &&
+         (columns() % width != 0 || slabs() * registers(width) > kMaxPartialRegisters)) {
+    width -= instruction->n_step;
+  }
+  return width;
+}
+
+MmaPlan MmaPlanner::plan(const Mma& mma, bool swapped, int groups) const {
+  const auto takes_all = [&](const MmaInstruction& row) {
+    return mma.a.buffer->type == row.operand && mma.b.buffer->type == row.operand &&
+           mma.acc.buffer->type == row.sum && (row.promote_every == 0 || mma.precision != Precision::highest);
+  };
+  const auto match = std::find_if(table_.begin(), table_.end(), takes_all);
+  return {match == table_.end() ? &table_.front() : &*match,
+          swapped,
+          swapped ? mma.b : mma.a,
+          swapped ? mma.a : mma.b,
+          mma.precision,
+          mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1,
+          groups};
+}
+
+MmaPlan MmaPlanner::plan(const Mma& mma) const {
+  const Orientation& orientation = orientations_.at(mma.acc.buffer.get());
+  MmaPlan chosen = plan(mma, orientation.swapped, groups_);
+  chosen.pairs_rows = orientation.pairs_rows;
+  return chosen;
+}
+
+MmaPlanner::Orientation MmaPlanner::orient(const Kernel& kernel, const Buffer& acc) const {
+  const bool keeps_rows = works_along_rows(kernel, tile_shape(acc));
+  bool converts_b = true;
+  const auto cost = [&](bool swapped) {
+    bool is_too_large = false;
+    std::int64_t work = 0;
+    int staged = 0;
+    for (const Stmt& stmt : products_) {
+      if (stmt.as<Mma>()->acc.buffer != acc) continue;
+      const MmaPlan option = plan(*stmt.as<Mma>(), swapped, 1);
+      is_too_large |= !fits_some_groups(option);
+      work += padded_work(option);
+      staged += option.reads_second_in_place() ? 0 : option.columns();
+      converts_b &= option.converts(stmt.as<Mma>()->b);
+    }
+    return std::tuple(is_too_large, work, swapped && keeps_rows, staged, swapped == (staged == 0));
+  };
+  const bool swapped = cost(true) < cost(false);
+  return {swapped, swapped && converts_b};
+}
+
+MmaPlanner::MmaPlanner(const Kernel& kernel, std::span<const MmaInstruction> table) : table_(table) {
+  walk(kernel.body, [&](const Stmt& stmt) {
+    if (stmt.as<Mma>() != nullptr) products_.push_back(stmt);
+  });
+  for (const Stmt& stmt : products_) {
+    const Buffer& acc = stmt.as<Mma>()->acc.buffer;
+    if (!orientations_.contains(acc.get())) orientations_[acc.get()] = orient(kernel, acc);
+  }
+
+  const int group = table.front().threads;
+  const int hint = std::max((kernel.threads > 0 ? kernel.threads : kDefaultThreads) / group, 1);
+  // Of the counts that pad least and leave room for all sums, the most within the hint.
+  const auto cost = [&](int groups) {
+    groups_ = groups;
+    bool is_too_large = false;
+    std::int64_t work = 0;
+    std::unordered_map<const BufferNode*, int> registers;
+    for (const Stmt& stmt : products_) {
+      const MmaPlan option = plan(*stmt.as<Mma>());
+      is_too_large |= !fits(option);
+      work += padded_work(option);
+      registers[stmt.as<Mma>()->acc.buffer.get()] = option.accumulator_registers();
+    }
+    int spilled = kLeastRegisters - std::min((kRegistersPerCore / group - kLeastRegisters) / groups,
+                                             kMaxAccumulatorRegisters + kLeastRegisters);
+    for (const auto& entry : registers) spilled += entry.second;
+    return std::tuple(is_too_large, std::max(spilled, 0), work, groups > hint ? groups : -groups);
+  };
+  int best = 1;
+  for (int groups = 2; groups <= kMostGroups; ++groups) best = cost(groups) < cost(best) ? groups : best;
+  groups_ = best;
+
+  for (const Stmt& stmt : products_) {
+    const Buffer& acc = stmt.as<Mma>()->acc.buffer;
+    if (const MmaPlan chosen = plan(*stmt.as<Mma>()); !fits(chosen)) {
+      refuse(stmt.where,
+             "{} {} needs {} registers in each of {} threads, more than {} can have: use a smaller tile, "
+             "such as {}[128, {}]",
+             acc->name, tile_shape(acc), chosen.accumulator_registers(), threads(), chosen.instruction->name,
+             chosen.layers > 1 ? "one of " : "", chosen.instruction->n_max);
+    }
+  }
+}
+
+}  // namespace microtile::passes
