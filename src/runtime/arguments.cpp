@@ -147,7 +147,8 @@ struct Binder {
 
   void operator()(const ScaledTensor& q) const {
     if (q.axis() != -1) {
-      reject("a kernel takes blocks along the last axis, got axis {}; pass the transpose", q.axis());
+      signature.turned = true;
+      return (*this)(q.T());
     }
     add(strided_array(q.data(), q.format().element, q.shape()));
     add_scales(q, q.shape());
@@ -217,7 +218,7 @@ ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signatu
   if (signature.format == nullptr) return part(0, "");
   const ir::Buffer scaled = ir::make_scaled_array(name, *signature.format, part(0, "_data"),
                                                   part(1, "_scales"), part(2, "_factor"));
-  return scaled;
+  return signature.turned ? ir::turned(scaled) : scaled;
 }
 
 std::string name_of(std::span<const Argument> arguments, std::size_t index) {

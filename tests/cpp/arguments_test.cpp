@@ -136,6 +136,17 @@ TEST(Arguments, RefusesWhatAKernelCannotTake) {
       ThrowsMessage<ValueError>(HasSubstr("x: a kernel's argument has at most 4 axes, got 5")));
 }
 
+TEST(Arguments, BlocksDownTheColumnsAreBoundAsTheTranspose) {
+  const ScaledTensor q(array(DType::uint8, {64, 48}), array(DType::uint8, {2, 48}), parse_format("mxfp8"),
+                       {64, 48}, {.axis = 0});
+  const BoundArguments bound = bind_one(q);
+  EXPECT_THAT(bound.arrays[0].shape, ElementsAre(48, 64, 0, 0));
+  EXPECT_THAT(bound.arrays[0].strides, ElementsAre(1, 48, 0, 0));
+  EXPECT_THAT(bound.arrays[1].shape, ElementsAre(48, 2, 0, 0));
+  EXPECT_EQ(make_buffer("q", bound.signature[0]).block_axis(), 0);
+  EXPECT_NE(bound.signature, bind_one(q.T()).signature);
+}
+
 /// Where a kernel looks for an element of an argument's array, in units.
 std::int64_t offset_of(const BoundArguments& bound, int part, const Shape& index) {
   const ir::Buffer buffer = ir::make_array("x", bound.signature[0].arrays[part]);
