@@ -6,8 +6,8 @@ execute_process(
   COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(microtile_core NOMINSIZE NB_SUPPRESS_WARNINGS src/array.cpp src/calls.cpp src/module.cpp
-                    src/scaled_tensor.cpp)
+nanobind_add_module(microtile_core NOMINSIZE NB_SUPPRESS_WARNINGS src/array.cpp src/builder.cpp src/calls.cpp
+                    src/expr.cpp src/module.cpp src/program.cpp src/scaled_tensor.cpp)
 set_target_properties(microtile_core PROPERTIES OUTPUT_NAME _core)
 target_compile_definitions(microtile_core PRIVATE MICROTILE_VERSION="${PROJECT_VERSION}")
 target_compile_options(microtile_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)

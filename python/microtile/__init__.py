@@ -6,14 +6,19 @@ y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias
 
 from . import _nvrtc
 from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, SimulationError, __version__
+from ._fractal import Fractal
+from ._jit import CompiledKernel, JitFunction, jit
 from ._ops import dequantize, explain, gemm, quantize
 from ._scaled_tensor import ScaledTensor, concatenate
 
 __all__ = [
     "FORMATS",
     "CompileError",
+    "CompiledKernel",
     "DeviceError",
     "Explanation",
+    "Fractal",
+    "JitFunction",
     "KernelReport",
     "ScaledTensor",
     "SimulationError",
@@ -22,6 +27,7 @@ __all__ = [
     "dequantize",
     "explain",
     "gemm",
+    "jit",
     "quantize",
 ]
 

@@ -26,6 +26,10 @@ class KernelReport:
     def shared_bytes(self) -> int: ...
     @property
     def stages(self) -> int: ...
+    @property
+    def registers(self) -> int | None: ...
+    @property
+    def spill_bytes(self) -> int | None: ...
 
 @final
 class Explanation:
@@ -43,8 +47,15 @@ class Explanation:
 @final
 class CompiledKernel:
     name: str
+    target: str
     ir: str
+    passes: list[str]
     source: str
+    def ir_after(self, name: str) -> str: ...
+    def report(self) -> KernelReport: ...
+    def outputs(self, arguments: Arguments, /) -> list[str]:
+        """The names of the arguments that it writes. Refuses one that is read-only."""
+    def launch(self, arguments: Arguments, caller: Caller, /) -> None: ...
     def binary(self) -> bytes:
         """Needs NVRTC but no GPU. The log is compile.log, in the kernel's folder of the disk cache."""
 
@@ -126,3 +137,132 @@ def gemm(
     precision: str,
     target: str | None,
 ) -> Call[Tensor | ScaledTensor]: ...
+
+@final
+class Fractal:
+    @staticmethod
+    def wrap(array: Tensor | ScaledTensor, shape: Sequence[int], /) -> Fractal: ...
+
+@final
+class Arguments:
+    device: str
+    def __init__(
+        self, names: tuple[str, ...], values: list[Tensor | ScaledTensor | Fractal | None], /
+    ) -> None: ...
+
+@final
+class Program:
+    @staticmethod
+    def create(name: str, constants: str, /) -> Program: ...
+    def compile(
+        self,
+        arguments: Arguments,
+        target: str | None,
+        body: Callable[[list[Buffer | None]], None],
+        locate: Callable[[], tuple[str, int]],
+    ) -> CompiledKernel:
+        """Calls `body` if the signature is new. `locate` gives the file and line that it has reached."""
+
+@final
+class Type:
+    name: str
+    bits: int
+    is_integer: bool
+    element: str
+    blocks: tuple[int, str] | None
+    """The size of a block and the type of its scale."""
+    @staticmethod
+    def parse(name: str, /) -> Type: ...
+
+@final
+class Expr:
+    dtype: str
+    constant: int | None
+    @staticmethod
+    def integer(value: int, /) -> Expr:
+        """An int64."""
+    @staticmethod
+    def real(value: float, /) -> Expr: ...
+    @staticmethod
+    def unary(operation: str, a: Expr, /) -> Expr: ...
+    @staticmethod
+    def binary(operation: str, a: Expr, b: Expr, /) -> Expr: ...
+    def select(self, then_value: Expr, else_value: Expr, /) -> Expr: ...
+    def cast(self, dtype: str, /) -> Expr: ...
+    def reinterpret(self, dtype: str, /) -> Expr: ...
+
+@final
+class Buffer:
+    dtype: str
+    rank: int
+    block_axis: int
+    def extent(self, axis: int, /) -> Expr: ...
+    def data(self) -> Buffer: ...
+    def scales(self) -> Buffer: ...
+    def global_scale(self, row: Sequence[Expr], /) -> Expr: ...
+    def whole(self) -> Region: ...
+
+@final
+class Region:
+    shape: list[int]
+    def subscript(self, indices: Sequence[Expr | tuple[Expr, Expr | None]], /) -> Region: ...
+    # These four act on the element at its origin.
+    def load(self) -> Expr: ...
+    def store(self, value: Expr, /) -> None: ...
+    def atomic_add(self, value: Expr, /) -> None: ...
+    def atomic_max(self, value: Expr, /) -> None: ...
+
+Coefficient: TypeAlias = Expr | Region | None
+
+@final
+class Builder:
+    """Adds to the kernel that this thread is tracing. `close` ends the innermost of the open scopes."""
+
+    @staticmethod
+    def kernel(grid: Sequence[Expr], threads: int, splits: int, /) -> list[Expr]: ...
+    @staticmethod
+    def num_cores() -> Expr: ...
+    @staticmethod
+    def open_serial(start: Expr, stop: Expr, step: Expr, /) -> list[Expr]: ...
+    @staticmethod
+    def open_pipelined(num_stages: int, start: Expr, stop: Expr, /) -> list[Expr]: ...
+    @staticmethod
+    def open_parallel(shape: Sequence[int], /) -> list[Expr]: ...
+    @staticmethod
+    def open_if(condition: Expr, /) -> None: ...
+    @staticmethod
+    def close() -> None: ...
+    @staticmethod
+    def unrolled(start: Expr, stop: Expr, step: Expr, /) -> list[Expr]: ...
+    @staticmethod
+    def let(name: str, value: Expr, /) -> Expr: ...
+    @staticmethod
+    def alloc_shared(shape: Sequence[int], dtype: str, name: str, nz: bool, /) -> Buffer: ...
+    @staticmethod
+    def alloc_fragment(shape: Sequence[int], dtype: str, name: str, /) -> Buffer: ...
+    @staticmethod
+    def copy(
+        src: Region, dst: Region, transpose: bool, scale: Coefficient, relu: bool, atomic_add: bool
+    ) -> None: ...
+    @staticmethod
+    def quantize(src: Region, dst: Region, rule: str | None) -> None: ...
+    @staticmethod
+    def dequantize(src: Region, dst: Region, scale: Coefficient, offset: Coefficient) -> None: ...
+    @staticmethod
+    def gemm(
+        a: Region,
+        b: Region,
+        acc: Region,
+        transpose_a: bool,
+        transpose_b: bool,
+        clear_accum: bool,
+        precision: str,
+    ) -> None: ...
+    @staticmethod
+    def fill(dst: Region, value: Expr, /) -> None: ...
+    @staticmethod
+    def clear(dst: Region, /) -> None: ...
+    @staticmethod
+    def reduce(operation: str, src: Region, dst: Region, dim: int, clear: bool, /) -> None: ...
+    @staticmethod
+    def sum_splits(fragment: Buffer, /) -> Expr: ...

@@ -6,7 +6,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +24,28 @@ _BYTE_DTYPES = {
     "float8_e8m0fnu": "e8m0",
     "float4_e2m1fn_x2": "e2m1",
 }
+
+# The dtypes that a kernel takes, and the library's name for each.
+ELEMENT_TYPES = {
+    **{name: name for name in ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")},
+    **{name: name for name in ("float16", "bfloat16", "float32")},
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "float8_e8m0fnu": "e8m0",
+}
+
+
+def _element_type(dtype: Any, argument: str) -> str:
+    element = _element_types(dtype)
+    if element is None:
+        raise TypeError(f"{argument} has dtype {dtype}: a kernel takes {', '.join(ELEMENT_TYPES)}")
+    return element
+
+
+@cache
+def _element_types(dtype: Any) -> str | None:
+    # Unlike its name, this spells out a byte order that is not the machine's.
+    return ELEMENT_TYPES.get(str(dtype).removeprefix("torch."))
 
 
 class Framework(ABC):
@@ -46,8 +68,12 @@ class Framework(ABC):
     def keep_bytes(self, array: Array, argument: str) -> _core.Bytes:
         return self.keep(array, argument), None
 
-    def borrow_output(self, array: Array) -> _core.Tensor:
-        return self.borrow(array, "out")
+    def borrow_any(self, array: Array, argument: str) -> _core.Tensor:
+        """As `borrow`, for all the types that a kernel takes."""
+        return self.borrow(array, argument)
+
+    def check_writable(self, array: Array, call: str, argument: str) -> None:  # noqa: B027
+        """Refuses an array for which `borrow` would view a copy, or whose change would go unnoticed."""
 
     def finish(self, device: str) -> None:  # noqa: B027
         """Orders the work just queued before whatever the framework does next."""
@@ -59,6 +85,7 @@ class Framework(ABC):
 
 class NumPy(Framework):
     _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+    _UNSIGNED: ClassVar = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
     def borrow(self, array: Array, argument: str) -> _core.Tensor:
         if not array.flags.aligned and _splits_elements(array):
@@ -71,13 +98,19 @@ class NumPy(Framework):
         element = _BYTE_DTYPES.get(array.dtype.name)
         return self.keep(array.view(np.uint8) if element else array, argument), element
 
-    def borrow_output(self, array: Array) -> _core.Tensor:
-        if _splits_elements(array):
+    def borrow_any(self, array: Array, argument: str) -> _core.Tensor:
+        element = _element_type(array.dtype, argument)
+        if not array.flags.aligned and _splits_elements(array):
+            array = array.copy()
+        exporter = array if array.dtype.isbuiltin == 1 else array.view(self._UNSIGNED[array.itemsize])
+        return _core.borrow(array, exporter, argument, element)
+
+    def check_writable(self, array: Array, call: str, argument: str) -> None:
+        if not array.flags.aligned and _splits_elements(array):
             raise ValueError(
-                f"gemm: out has strides of {array.strides} bytes, which must be multiples of its "
+                f"{call}: {argument} has strides of {array.strides} bytes, which must be multiples of its "
                 f"{array.itemsize}-byte elements"
             )
-        return self.borrow(array, "out")
 
     def export(self, tensor: _core.Tensor) -> Array:
         if tensor.is_whole and isinstance(tensor.base, np.ndarray):
@@ -99,7 +132,7 @@ class Torch(Framework):
         self._to_dlpack = torch.utils.dlpack.to_dlpack
         self._device = cache(torch.device)
 
-    def borrow(self, array: Array, argument: str) -> _core.Tensor:
+    def borrow(self, array: Array, argument: str, element: str | None = None) -> _core.Tensor:
         if array.is_neg():
             array = array.resolve_neg()
         try:
@@ -111,7 +144,7 @@ class Torch(Framework):
                 f"{argument} is a {array.layout} tensor of {array.dtype} on {array.device}: expected a "
                 "strided tensor on the CPU or a CUDA device"
             ) from error
-        tensor = _core.borrow(array, capsule, argument)
+        tensor = _core.borrow(array, capsule, argument, element)
         # DLPack does not notice a storage that was freed, or that a wrapper or a fake tensor never had.
         if tensor.address == array.storage_offset() * array.itemsize and array.numel():
             raise ValueError(
@@ -128,12 +161,18 @@ class Torch(Framework):
         element = _BYTE_DTYPES.get(dtype_name(array.dtype, argument))
         return self.keep(array.view(self._torch.uint8) if element else array, argument), element
 
-    def borrow_output(self, array: Array) -> _core.Tensor:
+    def borrow_any(self, array: Array, argument: str) -> _core.Tensor:
+        element = _element_type(array.dtype, argument)
+        return self.borrow(array.view(self._torch.uint8) if array.itemsize == 1 else array, argument, element)
+
+    def check_writable(self, array: Array, call: str, argument: str) -> None:
         if array.requires_grad and self._torch.is_grad_enabled():
-            raise ValueError("gemm: out requires grad, but gemm is not differentiable: pass out.detach()")
+            raise ValueError(
+                f"{call}: {argument} requires grad, but {call} is not differentiable: "
+                f"pass {argument}.detach()"
+            )
         if array.is_neg():
-            raise ValueError("gemm: out is a lazily negated view, which cannot be written in place")
-        return self.borrow(array, "out")
+            raise ValueError(f"{call}: {argument} is a lazily negated view, which cannot be written in place")
 
     def export(self, tensor: _core.Tensor) -> Array:
         base = tensor.base
@@ -204,6 +243,11 @@ _by_type: dict[type, Framework] = {np.ndarray: NUMPY}
 
 def native_framework(device: str) -> Framework:
     return NUMPY if device == "cpu" else torch_framework()
+
+
+def is_known_array(value: object) -> bool:
+    """A shortcut: whether `framework_of` has already seen its type."""
+    return type(value) in _by_type
 
 
 def framework_of(array: Array, argument: str) -> Framework:

@@ -168,7 +168,9 @@ def _bind_gemm(
     if out_dtype is not None:
         out_dtype = dtype_name(out_dtype, "out_dtype")
     if out is not None:
-        out = out._tensor if isinstance(out, ScaledTensor) else framework_of(out, "out").borrow_output(out)
+        if not isinstance(out, ScaledTensor):
+            framework_of(out, "out").check_writable(out, "gemm", "out")
+        out, _ = _operand(out, "out")
     call = _core.gemm(a, b, bias, activation, out_dtype, out, bool(accumulate), precision, target)
     return call, framework, a.device
 

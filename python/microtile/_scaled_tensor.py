@@ -54,7 +54,7 @@ class ScaledTensor:
             packed,
             framework_of(scales, "scales").keep_bytes(scales, "scales"),
             format,
-            _sizes(shape),
+            sizes(shape),
             _keep_factor(global_scale, packed[0].device),
             scale_layout,
             integer(axis, "axis", bits=32),
@@ -212,7 +212,7 @@ def integer(value: Any, argument: str, bits: int = 64) -> int:
     return number
 
 
-def _sizes(shape: Sequence[int]) -> list[int]:
+def sizes(shape: Sequence[int]) -> list[int]:
     if not isinstance(shape, Iterable):
         raise TypeError(f"shape must be a sequence of integers, got {shape!r}")
     return [integer(size, f"shape[{axis}]") for axis, size in enumerate(shape)]

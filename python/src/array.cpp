@@ -166,8 +166,16 @@ Context to_context(const Caller& caller) {
   return context;
 }
 
-bool is_read_only(const Tensor& tensor) {
-  const Source* source = source_of(tensor);
+Operand to_operand(nb::handle value) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
+  return nb::cast<const ScaledTensor&>(value);
+}
+
+bool is_read_only(const Operand& operand) {
+  if (const auto* scaled = std::get_if<ScaledTensor>(&operand)) {
+    return is_read_only(scaled->data()) || is_read_only(scaled->scales());
+  }
+  const Source* source = source_of(std::get<Tensor>(operand));
   return source != nullptr && source->read_only;
 }
 

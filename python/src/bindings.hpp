@@ -10,11 +10,16 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <utility>
 
 #include "microtile/error.hpp"
 #include "microtile/tensor.hpp"
+
+namespace microtile::language {
+class Buffer;
+}
 
 namespace microtile::python {
 
@@ -27,7 +32,14 @@ using Caller = std::pair<std::uintptr_t, nb::handle>;
 Context to_context(const Caller& caller);
 
 /// Whether the memory was borrowed from an array that forbids writing.
-bool is_read_only(const Tensor& tensor);
+bool is_read_only(const Operand& operand);
+
+/// `value` is a bound Tensor or ScaledTensor.
+Operand to_operand(nb::handle value);
+
+/// Calls `body` with a list of the buffers, and meanwhile lets it use the builder. `locate` returns the file
+/// and line that it has reached.
+void trace(nb::handle body, nb::handle locate, std::span<const language::Buffer> arguments);
 
 nb::tuple to_tuple(const Shape& shape);
 
@@ -37,5 +49,8 @@ std::string_view text(nb::handle value, std::string_view argument);
 void bind_tensor(nb::module_& module);
 void bind_scaled_tensor(nb::module_& module);
 void bind_calls(nb::module_& module);
+void bind_expressions(nb::module_& module);
+void bind_builder(nb::module_& module);
+void bind_programs(nb::module_& module);
 
 }  // namespace microtile::python

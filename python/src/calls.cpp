@@ -62,19 +62,10 @@ std::optional<Type> to_out_dtype(std::optional<std::string_view> type) {
   return parse_result_type(parse_type, *type, "out_dtype", "float32, float16, bfloat16 or an MX format");
 }
 
-Operand to_operand(nb::handle value) {
-  if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
-  return nb::cast<const ScaledTensor&>(value);
-}
-
 std::optional<Operand> to_destination(nb::handle value) {
   if (value.is_none()) return std::nullopt;
   Operand out = to_operand(value);
-  const auto* scaled = std::get_if<ScaledTensor>(&out);
-  if (scaled != nullptr ? is_read_only(scaled->data()) || is_read_only(scaled->scales())
-                        : is_read_only(std::get<Tensor>(out))) {
-    throw ValueError("gemm: out is read-only, and must be writable");
-  }
+  if (is_read_only(out)) throw ValueError("gemm: out is read-only, and must be writable");
   return out;
 }
 

@@ -31,15 +31,6 @@ void bind_errors(nb::module_& module) {
   });
 }
 
-nb::bytes binary_of(const CompiledKernel& kernel) {
-  std::string_view binary;
-  {
-    const nb::gil_scoped_release unlocked;
-    binary = kernel.binary();
-  }
-  return nb::bytes(binary.data(), binary.size());
-}
-
 std::vector<CompiledKernel> compiled_kernels(const Explanation& explanation) {
   std::vector<CompiledKernel> kernels;
   kernels.reserve(explanation.compiled.size());
@@ -57,13 +48,9 @@ void bind_reports(nb::module_& module) {
       .def_ro("threads", &KernelReport::threads, "Threads in a block; zero on the CPU.")
       .def_ro("shared_bytes", &KernelReport::shared_bytes, "Shared memory of a block; zero on the CPU.")
       .def_ro("stages", &KernelReport::stages, "Depth of the pipeline; zero on the CPU.")
+      .def_ro("registers", &KernelReport::registers, "Of each thread; None unless it was assembled.")
+      .def_ro("spill_bytes", &KernelReport::spill_bytes, "Stored for want of registers; None likewise.")
       .def("__repr__", print);
-
-  nb::class_<CompiledKernel>(module, "CompiledKernel")
-      .def_prop_ro("name", [](const CompiledKernel& self) { return self.name(); })
-      .def_prop_ro("ir", [](const CompiledKernel& self) { return self.ir(); })
-      .def_prop_ro("source", &CompiledKernel::source)
-      .def("binary", binary_of);
 
   nb::class_<Explanation>(module, "Explanation", "What an operation would run. str() gives the report.")
       .def_prop_ro("target", [](const Explanation& self) { return name(self.target); })
@@ -105,4 +92,7 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_scaled_tensor(module);
   bind_calls(module);
+  bind_expressions(module);
+  bind_builder(module);
+  bind_programs(module);
 }
