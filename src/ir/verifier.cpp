@@ -195,16 +195,6 @@ class Verifier {
       }
     }
     if (map.update != Update::assign) check_atomic(map.dst, map.update);
-    const int byte = 8 / std::gcd(8, map.dst->type.bits());
-    if (byte > 1 && map.dst->space != Space::fragment &&
-        (!is_run(map, map.indices) || map.shape.back() % byte != 0 ||
-         (map.condition.defined() && uses(map.condition, map.axes.back())) ||
-         known_divisor(substitute(map.indices.back(), {{map.axes.back().get(), 0}})) % byte != 0)) {
-      refuse(where_,
-             "{} is {}, so Parallel must write whole bytes of it: runs of a multiple of {} along the last "
-             "axis of both",
-             map.dst->name, map.dst->type.name(), byte);
-    }
   }
 
   static void check_node(const Reduce& reduce) {

@@ -136,6 +136,21 @@ Map as_map(const Reduce& reduce) {
   return map;
 }
 
+/// Threads cannot share the bytes that they write.
+void check_whole_bytes(const Map& map, Location where) {
+  const int byte = 8 / std::gcd(8, map.dst->type.bits());
+  if (byte == 1 || map.dst->space == Space::fragment) return;
+  const Expr& column = map.axes.back();
+  if (!is_run(map, map.indices) || map.shape.back() % byte != 0 ||
+      (map.condition.defined() && uses(map.condition, column)) ||
+      known_divisor(substitute(map.indices.back(), {{column.get(), 0}})) % byte != 0) {
+    refuse(where,
+           "{} is {}, so Parallel must write whole bytes of it: runs of a multiple of {} along the last axis "
+           "of both",
+           map.dst->name, map.dst->type.name(), byte);
+  }
+}
+
 class Inference {
  public:
   explicit Inference(Kernel& kernel) : kernel_(kernel), known_(kernel.register_layouts) {
@@ -170,6 +185,7 @@ class Inference {
   };
 
   void add(const Map& map, Location where) {
+    check_whole_bytes(map, where);
     if (auto found = fragment_accesses(map); !found.empty()) sites_.push_back({map, std::move(found), where});
   }
 

@@ -199,10 +199,10 @@ MmaPlanner::MmaPlanner(const Kernel& kernel, std::span<const MmaInstruction> tab
     const Buffer& acc = stmt.as<Mma>()->acc.buffer;
     if (const MmaPlan chosen = plan(*stmt.as<Mma>()); !fits(chosen)) {
       refuse(stmt.where,
-             "{} {} needs {} registers in each of {} threads, more than {} can have: use a smaller tile, "
-             "such as {}[128, {}]",
+             "{} {} needs {} registers in each of {} threads, too many for {}: use a smaller tile, such as "
+             "[128, {}]",
              acc->name, tile_shape(acc), chosen.accumulator_registers(), threads(), chosen.instruction->name,
-             chosen.layers > 1 ? "one of " : "", chosen.instruction->n_max);
+             chosen.instruction->n_max);
     }
   }
 }

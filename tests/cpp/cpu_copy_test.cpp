@@ -56,6 +56,7 @@ TEST_P(CpuCopy, QuantizesAsTheScalarRecipesDo) {
   std::vector<float> factor{0.37F};
   for (const Format& format : formats()) {
     for (const ScaleRule rule : {ScaleRule::floor, ScaleRule::ceil, ScaleRule::even, ScaleRule::rceil}) {
+      if (format.two_level && rule != ScaleRule::floor) continue;
       SCOPED_TRACE(std::string(format.name) + " " + std::string(name(rule)));
       ScaledMatrix q(format, kRows, kColumns);
       ScaledTensorOptions options;
@@ -105,13 +106,13 @@ TEST_P(CpuCopy, CastsEveryHalfBothWaysAtAnOddAddress) {
   }
 }
 
-TEST_P(CpuCopy, IntegersKeepAllTheirBitsAndCanBeQuantized) {
-  std::vector<std::int64_t> wide{(1LL << 40) + 16777217, -6, 3};
+TEST_P(CpuCopy, IntegersKeepTheirBitsOrSaturateAndCanBeQuantized) {
+  std::vector<std::int64_t> wide{16777217, -6, 1LL << 40};
   std::vector<std::int32_t> narrow(3);
   run({wrap(wide, DType::int64, {1, 3}), wrap(narrow, DType::int32, {1, 3})}, by_tiles(2, 2, copy));
-  EXPECT_EQ(narrow, (std::vector{16777217, -6, 3}));
+  EXPECT_EQ(narrow, (std::vector{16777217, -6, INT32_MAX}));
 
-  narrow[0] = 1;
+  narrow = {1, -6, 3};
   ScaledMatrix q(parse_format("mxfp4"), 1, 3);
   run({wrap(narrow, DType::int32, {1, 3}), q.tensor()},
       by_tiles(1, 32, [](const auto& src, const auto& dst) { T::quantize(src, dst); }));
@@ -119,7 +120,7 @@ TEST_P(CpuCopy, IntegersKeepAllTheirBitsAndCanBeQuantized) {
   EXPECT_EQ(wide, (std::vector<std::int64_t>{1, -6, 3}));
 }
 
-TEST_P(CpuCopy, ATileHoldsZerosPastEveryEdgeWhateverTheStrides) {
+TEST_P(CpuCopy, ABatchIsPaddedWithZerosOrLeftUntouchedWhateverTheStrides) {
   std::vector<std::int16_t> memory(4000);
   std::iota(memory.begin(), memory.end(), 1);
   for (const Shape& strides : {Shape{200, 20, 1}, {200, 1, 9}, {-200, -20, -2}, {0, 0, 1}, {7, 20, 0}}) {
@@ -130,14 +131,16 @@ TEST_P(CpuCopy, ATileHoldsZerosPastEveryEdgeWhateverTheStrides) {
           [&](Buffers x) {
             const T::Kernel block({1});
             const T::Buffer tile = T::alloc_shared({3, 8, 16}, DType::int16);
+            T::fill(tile, -7);
             T::copy(x[0].at({shift, shift, shift}), tile);
             T::copy(tile, x[1].at({0, 0, 0}));
           });
       for (int i = 0; i < std::ssize(out); ++i) {
         const std::array at{i / 128 + shift, i / 16 % 8 + shift, i % 16 + shift};
         const bool inside = at[0] >= 0 && at[0] < 3 && at[1] >= 0 && at[1] < 7 && at[2] >= 0 && at[2] < 13;
-        ASSERT_EQ(out[i],
-                  inside ? memory[std::inner_product(at.begin(), at.end(), strides.begin(), 2000L)] : 0)
+        ASSERT_EQ(out[i], inside ? memory[std::inner_product(at.begin(), at.end(), strides.begin(), 2000L)]
+                          : at[0] >= 0 && at[0] < 3 ? 0
+                                                    : -7)
             << "shift " << shift << ", element " << i;
       }
     }

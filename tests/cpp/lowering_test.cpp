@@ -76,13 +76,14 @@ class Lowering : public testing::Test {
 
 TEST_F(Lowering, RefusesBadRegions) {
   EXPECT_PROGRAM_REFUSED("1 to 3 axes", T::alloc_shared({2, 2, 2, 2}, kFloat));
-  EXPECT_PROGRAM_REFUSED("multiple of 32 for mxfp4", T::alloc_shared({8, 48}, parse_format("mxfp4")));
+  EXPECT_PROGRAM_REFUSED("multiple of 2 for mxfp4, got 47: use 48",
+                         T::alloc_shared({8, 47}, parse_format("mxfp4")));
   EXPECT_PROGRAM_REFUSED("gives the copy a size", T::copy(in, out));
   EXPECT_PROGRAM_REFUSED("cannot copy [128, 64] of a to [128, 128] of acc", T::copy(a, acc));
   EXPECT_PROGRAM_REFUSED("copied to itself", T::copy(a, a));
   EXPECT_PROGRAM_REFUSED("indices 100 to 131 leave axis 0 of a", T::clear(a.slice({100, 0}, {32, 64})));
   EXPECT_PROGRAM_REFUSED("vector has 1 axes, too few", T::gemm(a, vector.slice({0}, {64, 128}), acc));
-  EXPECT_PROGRAM_REFUSED("got shape [128, 0]", multiply(a), T::gemm(a.slice({0, 0}, {128, 0}), b, acc));
+  EXPECT_PROGRAM_REFUSED("has shape [128, any]", multiply(a), T::gemm(a.slice({0, 0}, {128, 0}), b, acc));
   EXPECT_PROGRAM_REFUSED("stale is an argument of another program", T::copy(matrix("stale").at({0, 0}), a));
   EXPECT_REFUSED(CompileError, lower([&] { T::copy(T::Region(in, {}, {128, 64}), a); }), "takes 2 indices");
   EXPECT_REFUSED(CompileError, lower([&] { T::reduce_sum(a, Buffer()); }), "left out");
@@ -100,7 +101,7 @@ TEST_F(Lowering, RefusesBadControlFlow) {
   EXPECT_PROGRAM_REFUSED("step must be positive", const T::Serial loop(0, 4, 0));
   EXPECT_PROGRAM_REFUSED("must be an integer", const T::Serial loop(4.0F));
   EXPECT_PROGRAM_REFUSED("only stores", const T::ParallelScope box({4}); T::clear(a));
-  EXPECT_PROGRAM_REFUSED("can be read, not vector", const T::If scope(vector(0) > 0));
+  EXPECT_PROGRAM_REFUSED("does not write, not vector", const T::If scope(vector(0) > 0));
   EXPECT_PROGRAM_REFUSED("one Kernel only", const T::Kernel again({1}));
   const auto conditional_sum = [&] {
     const T::If scope(index > 0);
@@ -109,26 +110,72 @@ TEST_F(Lowering, RefusesBadControlFlow) {
   EXPECT_REFUSED(CompileError, lower(conditional_sum, {.splits = 2}), "under a condition");
 }
 
-TEST_F(Lowering, RefusesMapsThatRaceOrCrossThreads) {
-  const Buffer square = T::alloc_fragment({8, 8}, kFloat, "square");
+TEST_F(Lowering, RefusesMapsThatRace) {
   const Buffer row = T::alloc_fragment({8}, kFloat, "row");
-  const Buffer columns = T::alloc_fragment({128}, kFloat, "columns");
   EXPECT_PROGRAM_REFUSED("read at other indices", for (auto [i]
                                                        : T::Parallel({64})) vector(i) = vector(63 - i));
   EXPECT_PROGRAM_REFUSED("write one element", for (auto [i, j] : T::Parallel({64, 2})) vector(i) = a(i, j));
   EXPECT_PROGRAM_REFUSED("an atomic update takes", for (auto [i]
                                                         : T::Parallel({64})) T::atomic_add(vector(i), 1));
-  EXPECT_PROGRAM_REFUSED("lie in other threads", multiply(a);
-                         for (auto [i, j]
-                              : T::Parallel({128, 128})) out(i, j) = acc(i, j) + acc(j, i));
-  EXPECT_PROGRAM_REFUSED("lie in other threads", T::clear(row);
+  EXPECT_PROGRAM_REFUSED("indices -1 to 6 leave axis 0 of row",
                          for (auto [i]
                               : T::Parallel({8})) vector(i) = row(i - 1));
-  EXPECT_PROGRAM_REFUSED("several warps", multiply(a), T::reduce_sum(acc, columns, {.dim = 0}));
-  // A diagonal says nothing of where the other elements lie.
-  EXPECT_PROGRAM_REFUSED("lie in other threads", T::clear(square);
-                         for (auto [i, j]
-                              : T::Parallel({8, 16})) out(i, j) = square(j / 2, j / 2));
+}
+
+TEST_F(Lowering, GoesThroughSharedMemoryOnlyForWhatOtherThreadsHold) {
+  const Buffer weights = T::alloc_fragment({128, 128}, kBf16, "weights");
+  const Buffer sums = T::alloc_fragment({128}, kFloat, "sums");
+  const Buffer values = T::alloc_fragment({128, 64}, kFloat, "values");
+  const ir::Kernel chained = lower([&] {
+    multiply(a);
+    T::reduce_sum(acc, sums);
+    T::copy(acc, weights);
+    T::gemm(weights, c, values);
+    for (auto [i, j] : T::Parallel({128, 40})) out(j, i) = values(i, j + 8) / sums(i);
+  });
+  EXPECT_THAT(chained.notes, testing::IsEmpty());
+  EXPECT_THAT(outline(chained), testing::Not(HasSubstr("barrier")));
+
+  const ir::Kernel crossed = lower([&] {
+    multiply(a);
+    for (auto [i, j] : T::Parallel({128, 128})) out(i, j) = acc(i, j) + acc(j, i);
+  });
+  EXPECT_THAT(crossed.notes, testing::ElementsAre(HasSubstr("acc goes through shared memory")));
+  EXPECT_EQ(outline(crossed), "mma; mma_wait 0; map; barrier; map");
+}
+
+TEST_F(Lowering, KeepsAValueOnlyIfItsElementIsOverwrittenBeforeItIsUsed) {
+  const auto keeps = [&](const std::function<void(const Expr&, const Expr&)>& use) {
+    const ir::Kernel kernel = lower([&] {
+      for (auto [i] : T::Parallel({64})) use(i, vector(i));
+    });
+    return ir::to_string(kernel).find("vector_before") != std::string::npos;
+  };
+  EXPECT_FALSE(keeps([&](const Expr& i, const Expr& old) { out(0, i) = old, vector(i) = old + 1; }));
+  EXPECT_TRUE(keeps([&](const Expr& i, const Expr& old) { vector(i) = old + 1, out(0, i) = old; }));
+  EXPECT_TRUE(keeps([&](const Expr& i, const Expr& old) {
+    for (const Expr& k : T::Serial(3)) vector(i) = old + k;
+  }));
+}
+
+TEST_F(Lowering, RunsABatchAheadUnlessItsMissingMatricesCouldBeSeen) {
+  const auto count_channels = [&](bool is_filled, int step) {
+    const Buffer batches =
+        ir::make_array("batches", {.dtype = kBf16, .rank = 3, .unit_axis = 2, .alignment = 16});
+    const auto program = [&](std::span<const Buffer>) {
+      const T::Kernel block({4});
+      const Buffer tile = T::alloc_shared({2, 16, 64}, kBf16);
+      if (is_filled) T::clear(tile);
+      for (const Expr& k : T::Pipelined(4)) {
+        T::copy(batches.at({block[0] + k * step, 0, k * 64}), tile);
+        T::copy(tile[{1}], out.at({0, k * 64}));
+      }
+    };
+    return cuda::generate_sm90(ir::trace("test", {batches, out}, program)).kernel.channels.size();
+  };
+  EXPECT_EQ(count_channels(false, 0), 1);
+  EXPECT_EQ(count_channels(true, 0), 0);
+  EXPECT_EQ(count_channels(false, 2), 0);
 }
 
 TEST_F(Lowering, RefusesWhatHopperCannotHold) {
@@ -136,15 +183,13 @@ TEST_F(Lowering, RefusesWhatHopperCannotHold) {
     T::gemm(T::alloc_shared({m, 64}, kBf16), T::alloc_shared({n, 64}, kBf16),
             T::alloc_fragment({m, n}, kFloat), {.transpose_B = true});
   };
-  EXPECT_PROGRAM_REFUSED("got 48 x 48 x 64", square_product(48, 48));
-  EXPECT_PROGRAM_REFUSED("256 registers in each of 256 threads", square_product(256, 256));
-  EXPECT_REFUSED(CompileError, lower([&] { square_product(192, 208); }, {.threads = 384}),
-                 "needs 134 registers, and each of 384 threads has 128");
+
+  EXPECT_PROGRAM_REFUSED("use a smaller tile, such as [128, 256]", square_product(256, 256));
+  // Three warpgroups could not hold this, and the count is only a hint.
+  EXPECT_LT(lower([&] { square_product(192, 208); }, {.threads = 384}).threads, 384);
   EXPECT_PROGRAM_REFUSED("num_stages=7 fits", main_loop(8));
-  EXPECT_PROGRAM_REFUSED("gives each thread 9801 elements", T::clear(T::alloc_fragment({99, 99}, kFloat)));
-  EXPECT_PROGRAM_REFUSED(
-      "multiples of 8 rows",
-      T::gemm(a.slice({0, 8}, {128, 16}), b.slice({0, 0}, {128, 16}), acc, {.transpose_B = true}));
+  EXPECT_PROGRAM_REFUSED("gives each thread 4096 elements",
+                         T::clear(T::alloc_fragment({1024, 1024}, kFloat)));
 }
 
 TEST_F(Lowering, KeepsAProductInFlightWhileTheNextSlotIsAwaited) {
