@@ -9,6 +9,7 @@
 #include "ir/trace.hpp"
 #include "microtile/error.hpp"
 #include "runtime/disk_cache.hpp"
+#include "sim/core/host_code.hpp"
 #include "targets/cuda/nvrtc.hpp"
 
 namespace microtile {
@@ -83,8 +84,20 @@ const KernelReport& State::full_report() const {
   });
 }
 
+const sim::cuda::Simulation& State::simulation() const {
+  return simulation_.get([&] {
+    const std::string source = sim::cuda::host_source(launcher->module());
+    const Compilation built = runtime::cached_compilation(
+        runtime::cache_directory(),
+        {"sim_" + report.name, source, sim::host_toolchain(), "kernel.cpp", "kernel.so"},
+        [&] { return sim::compile_for_host(report.name, source); });
+    return sim::cuda::Simulation(*launcher, built.binary);
+  });
+}
+
 void State::run(std::span<const ir::ArrayRef> arrays, Device device, const Context& context) const {
   if (executable) return executable->run(arrays);
+  if (target == Target::sim_sm90) return simulation().run(arrays, runtime::kUsualMultiprocessors);
   const cuda::Gpu& gpu = cuda::open_hopper(device.index);
   const unsigned num_blocks = launcher->count_blocks(arrays, gpu.num_cores);
   if (num_blocks != 0) launcher->launch(compilation().binary, num_blocks, arrays, gpu, context.stream);
@@ -146,7 +159,8 @@ Target default_target(Device device) { return device.kind == Device::Kind::cpu ?
 namespace runtime {
 
 void check_target_runs_on(Target target, Device device) {
-  if (target == default_target(device)) return;
+  const bool is_simulated = target != hardware(target);
+  if (is_simulated ? device.kind == Device::Kind::cpu : target == default_target(device)) return;
   throw ValueError(
       fmt::format("target {} does not run on {}, where the arrays are: move them, or use target {}",
                   name(target), to_string(device), name(default_target(device))));

@@ -10,6 +10,7 @@
 #include "runtime/arguments.hpp"
 #include "runtime/lazy.hpp"
 #include "runtime/queue.hpp"
+#include "sim/cuda/simulation.hpp"
 #include "targets/compilation.hpp"
 #include "targets/cpu/executable.hpp"
 #include "targets/cuda/launcher.hpp"
@@ -43,11 +44,17 @@ struct CompiledKernel::State {
   std::optional<cuda::Launcher> launcher;
 
  private:
+  const sim::cuda::Simulation& simulation() const;
+
   runtime::Lazy<Compilation> compilation_;
   runtime::Lazy<KernelReport> full_report_;
+  runtime::Lazy<sim::cuda::Simulation> simulation_;
 };
 
 namespace runtime {
+
+/// An H100 SXM or an H200: what is simulated, and what is explained without a device.
+constexpr int kUsualMultiprocessors = 132;
 
 void check_target_runs_on(Target target, Device device);
 

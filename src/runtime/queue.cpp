@@ -12,8 +12,12 @@
 namespace microtile {
 namespace {
 
-/// An H100 SXM or an H200.
-constexpr int kUsualMultiprocessors = 132;
+/// What a simulated kernel fails to write is NaN in every float type.
+Tensor poisoned_if_simulated(Tensor tensor, Target target) {
+  if (target != hardware(target))
+    std::fill_n(static_cast<std::uint8_t*>(tensor.data()), count_bytes(tensor.shape(), tensor.dtype()), 0xFF);
+  return tensor;
+}
 
 }  // namespace
 
@@ -33,16 +37,19 @@ Queue::Queue(Target target, Device device, Explanation& explanation)
 
 int Queue::num_cores() const {
   if (target_ == Target::cpu) return cpu::num_threads();
-  return device_.kind == Device::Kind::cuda ? cuda::open_gpu(device_.index).num_cores : kUsualMultiprocessors;
+  return device_.kind == Device::Kind::cuda ? cuda::open_gpu(device_.index).num_cores
+                                            : runtime::kUsualMultiprocessors;
 }
 
 Tensor Queue::output(const Shape& shape, DType dtype) const {
-  if (explanation_ == nullptr) return Tensor::empty(shape, dtype, device_, context_);
+  if (explanation_ == nullptr)
+    return poisoned_if_simulated(Tensor::empty(shape, dtype, device_, context_), target_);
   return {nullptr, dtype, shape, {}, device_};
 }
 
 Tensor Queue::scratch(const Shape& shape, DType dtype) const {
-  if (explanation_ == nullptr) return empty_scratch(shape, dtype, device_, context_);
+  if (explanation_ == nullptr)
+    return poisoned_if_simulated(empty_scratch(shape, dtype, device_, context_), target_);
   const std::int64_t bytes = count_bytes(shape, dtype);
   *live_scratch_bytes_ += bytes;
   explanation_->scratch_bytes = std::max(explanation_->scratch_bytes, *live_scratch_bytes_);

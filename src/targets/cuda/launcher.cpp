@@ -15,38 +15,21 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "an int32 parameter is read from an int64's address");
 
-TensorMap encode_tensor_map(const TensorMapSpec& spec, const ir::ArraySignature& signature,
-                            const ir::ArrayRef& array) {
+TensorMap encode(const TiledMap& tiled) {
   TensorMap map{};
-  const int rank = signature.rank;
-
-  // The driver lists axes from the innermost, and leaves out that one's stride.
-  const int bits = info(signature.dtype).bits;
-  std::array<std::uint64_t, ir::kMaxRank> shape{};
-  std::array<std::uint64_t, ir::kMaxRank> strides{};
-  shape[0] = ceildiv(array.shape[rank - 1] * bits, 8);
-  std::uint64_t dense_stride = shape[0];
-  for (int outer = 1; outer < rank; ++outer) {
-    const int axis = rank - 1 - outer;
-    shape[outer] = array.shape[axis];
-    // An axis of extent one is never stepped along, but the driver still checks its stride.
-    strides[outer - 1] = shape[outer] == 1 ? dense_stride : array.strides[axis] * ceildiv(bits, 8);
-    dense_stride = strides[outer - 1] * shape[outer];
-  }
-  const auto box_bytes = static_cast<std::uint32_t>(spec.box_bytes);
-  const std::array<std::uint32_t, ir::kMaxRank> box = {box_bytes, static_cast<std::uint32_t>(spec.box_rows),
-                                                       static_cast<std::uint32_t>(spec.box_layers), 1};
   constexpr std::array<std::uint32_t, ir::kMaxRank> kSteps = {1, 1, 1, 1};
   // Modes 1, 2 and 3 swizzle 32, 64 and 128 bytes.
-  const int swizzle = spec.swizzled ? std::countr_zero(box_bytes / 16) : 0;
+  const int swizzle = tiled.swizzle_bytes != 0 ? std::countr_zero(tiled.swizzle_bytes / 16U) : 0;
   const Status status = driver().cuTensorMapEncodeTiled(
-      &map, kTensorMapUint8, rank, array.data, shape.data(), strides.data(), box.data(), kSteps.data(),
-      kTensorMapInterleaveNone, swizzle, kTensorMapPromote128Bytes, kTensorMapFillZero);
+      &map, kTensorMapUint8, tiled.rank, tiled.address, tiled.shape.data(), tiled.strides.data(),
+      tiled.box.data(), kSteps.data(), kTensorMapInterleaveNone, swizzle, kTensorMapPromote128Bytes,
+      kTensorMapFillZero);
   if (status != 0) {
-    check(status,
-          fmt::format("make a tensor map of shape [{}] and strides [{}] with a box of {} rows by {} bytes",
-                      fmt::join(std::span(array.shape).first(rank), ", "),
-                      fmt::join(std::span(array.strides).first(rank), ", "), spec.box_rows, box_bytes));
+    check(status, fmt::format("make a tensor map of sizes [{}] and strides [{}] with a box of [{}], in bytes "
+                              "from the last axis",
+                              fmt::join(std::span(tiled.shape).first(tiled.rank), ", "),
+                              fmt::join(std::span(tiled.strides).first(tiled.rank - 1), ", "),
+                              fmt::join(std::span(tiled.box).first(tiled.rank), ", ")));
   }
   return map;
 }
@@ -115,6 +98,35 @@ unsigned Launcher::count_blocks(std::span<const ir::ArrayRef> arrays, int num_co
   return static_cast<unsigned>(blocks);
 }
 
+void Launcher::bind_parameters(std::span<const ir::ArrayRef> arrays, const int& num_cores,
+                               std::vector<const void*>& values) const {
+  values.clear();
+  for (const Parameter& parameter : parameters_) values.push_back(parameter.address(arrays));
+  values.push_back(&num_cores);
+}
+
+TiledMap Launcher::tiled_map(std::size_t number, std::span<const ir::ArrayRef> arrays) const {
+  const TensorMapSpec& spec = module_.tensor_maps[number];
+  const ir::ArraySignature& signature = module_.kernel.arrays[spec.array]->signature;
+  const ir::ArrayRef& array = arrays[spec.array];
+  TiledMap map{.address = array.data,
+               .rank = signature.rank,
+               .box = {static_cast<std::uint32_t>(spec.box_bytes), static_cast<std::uint32_t>(spec.box_rows),
+                       static_cast<std::uint32_t>(spec.box_layers), 1},
+               .swizzle_bytes = spec.swizzled ? spec.box_bytes : 0};
+  const int bits = info(signature.dtype).bits;
+  map.shape[0] = ceildiv(array.shape[map.rank - 1] * bits, 8);
+  std::uint64_t dense_stride = map.shape[0];
+  for (int outer = 1; outer < map.rank; ++outer) {
+    const int axis = map.rank - 1 - outer;
+    map.shape[outer] = array.shape[axis];
+    // An axis of extent one is never stepped along, but the driver still checks its stride.
+    map.strides[outer - 1] = map.shape[outer] == 1 ? dense_stride : array.strides[axis] * ceildiv(bits, 8);
+    dense_stride = map.strides[outer - 1] * map.shape[outer];
+  }
+  return map;
+}
+
 Handle Launcher::function_on(const Gpu& gpu, const std::string& cubin) const {
   std::atomic<Handle>& function = functions_[gpu.index];
   if (function == nullptr) {
@@ -133,12 +145,9 @@ void Launcher::launch(const std::string& cubin, unsigned num_blocks, std::span<c
   thread_local std::vector<TensorMap> maps;
   thread_local std::vector<const void*> values;
   maps.clear();
-  values.clear();
-  for (const TensorMapSpec& spec : module_.tensor_maps) {
-    maps.push_back(encode_tensor_map(spec, module_.kernel.arrays[spec.array]->signature, arrays[spec.array]));
-  }
-  for (const Parameter& parameter : parameters_) values.push_back(parameter.address(arrays));
-  values.push_back(&gpu.num_cores);
+  for (std::size_t number = 0; number < module_.tensor_maps.size(); ++number)
+    maps.push_back(encode(tiled_map(number, arrays)));
+  bind_parameters(arrays, gpu.num_cores, values);
   for (const TensorMap& map : maps) values.push_back(&map);
 
   const auto splits = static_cast<unsigned>(module_.kernel.splits);

@@ -13,6 +13,17 @@
 
 namespace microtile::cuda {
 
+/// What the driver is told of a tensor map. Axes run from the last, which counts bytes and has no stride.
+struct TiledMap {
+  void* address;
+  int rank;
+  std::array<std::uint64_t, ir::kMaxRank> shape{};
+  std::array<std::uint64_t, ir::kMaxRank - 1> strides{};
+  std::array<std::uint32_t, ir::kMaxRank> box;
+  /// Zero for none.
+  int swizzle_bytes;
+};
+
 /// Queues one generated kernel, from any thread and on any device. Loaded code stays for the life of the
 /// process, as graphs may refer to it.
 class Launcher {
@@ -23,6 +34,10 @@ class Launcher {
 
   /// The size of the launch's grid. Throws a ValueError past the hardware's limit.
   unsigned count_blocks(std::span<const ir::ArrayRef> arrays, int num_cores) const;
+  /// Sets `values` to the addresses of the parameters before the tensor maps.
+  void bind_parameters(std::span<const ir::ArrayRef> arrays, const int& num_cores,
+                       std::vector<const void*>& values) const;
+  TiledMap tiled_map(std::size_t number, std::span<const ir::ArrayRef> arrays) const;
   /// `cubin` is the module's source, compiled. `num_blocks` is not zero.
   void launch(const std::string& cubin, unsigned num_blocks, std::span<const ir::ArrayRef> arrays,
               const Gpu& gpu, Handle stream) const;

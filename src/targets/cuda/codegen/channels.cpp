@@ -1,6 +1,9 @@
 // Everything that completes on a barrier in shared memory: channels, and sums over a cluster.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "targets/cuda/codegen/barriers.hpp"
 #include "targets/cuda/codegen/emitter.hpp"
 
 namespace microtile::cuda {
@@ -82,6 +85,24 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
 }
 
 }  // namespace
+
+std::string describe_barrier(const Kernel& kernel, std::int64_t offset) {
+  if (offset < kernel.barrier_offset || offset >= kernel.shared_bytes)
+    return fmt::format("the barrier at byte {}", offset);
+  std::int64_t index = (offset - kernel.barrier_offset) / kBarrierBytes;
+  for (const Channel& channel : kernel.channels) {
+    const int stages = kernel.rings[channel.ring].stages;
+    if (index < 2 * stages) {
+      std::vector<std::string_view> names;
+      names.reserve(channel.tiles.size());
+      for (const Buffer& tile : channel.tiles) names.push_back(tile->name);
+      return fmt::format("the {} barrier of stage {} of {}", index < stages ? "full" : "empty",
+                         index % stages, fmt::join(names, " and "));
+    }
+    index -= 2 * stages;
+  }
+  return "the barrier of a sum over splits";
+}
 
 std::string full_barrier(Emitter& emitter, const Buffer& tile) {
   const auto channel = channel_of(emitter.kernel, tile) - emitter.kernel.channels.data();

@@ -10,6 +10,12 @@ using namespace ir;
 
 // Each needs those before it.
 constexpr std::string_view kDeviceHeaders =
+#include "types.cuh.inc"
+
+#include "instructions.cuh.inc"
+
+#include "hopper_instructions.cuh.inc"
+
 #include "numbers.cuh.inc"
 
 #include "memory.cuh.inc"
@@ -87,7 +93,7 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
     if (is_packed(tile)) {
       out.line("mt::Run<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
     } else {
-      out.line("{} {}[{}];", c_type(tile->type.dtype()), out.name(tile), registers);
+      out.line("mt::Registers<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
     }
   }
   const auto& roles = emitter.kernel.body;

@@ -122,8 +122,7 @@ std::string Source::cast_text(const Expr& expr) {
   const std::string operand = text(expr->args[0]);
   if (is_real(from) && from != DType::float32) return fmt::format("mt::decode({})", operand);
   if (is_real(to) && to != DType::float32) return fmt::format("mt::encode<{}>({})", c_type(to), operand);
-  if (is_real(from) && is_integer(to) && info(to).bits < 32)
-    return fmt::format("mt::narrow<{}>({})", c_type(to), operand);
+  if (is_real(from) && is_integer(to)) return fmt::format("mt::narrow<{}>({})", c_type(to), operand);
   return fmt::format("{}({})", c_type(to), operand);
 }
 

@@ -1,149 +1,18 @@
-// Hopper's barriers, copy engine, clusters and warpgroups. Shared memory is addressed by 32-bit offsets.
-#define MT_PTX(...) asm volatile(__VA_ARGS__ : "memory")
-
+// What takes more than one of Hopper's instructions, or none.
 namespace mt {
-
-struct alignas(64) TensorMap {
-  u8 opaque[128];
-};
-
-DEVICE void let_next_kernel_start() { MT_PTX("griddepcontrol.launch_dependents;" ::); }
-DEVICE void wait_for_previous_kernel() { MT_PTX("griddepcontrol.wait;" ::); }
-
-// Keeps every use of a value on its side of the surrounding waits and fences, which the compiler knows
-// nothing of.
-DEVICE void pin(u8*& pointer) { asm volatile("" : "+l"(pointer)); }
-template <int N>
-DEVICE void pin(float (&registers)[N]) {
-  UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+f"(registers[n])); }
-}
-template <class Word, int N>
-DEVICE void pin(Word (&registers)[N]) {
-  UNROLL for (int n = 0; n < N; ++n) { asm volatile("" : "+r"(registers[n])); }
-}
 
 // Lets ptxas keep a value that is the same throughout the warp in a uniform register.
 DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
-DEVICE bool elect() {
-  u32 chosen;
-  asm volatile("{.reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
-  return chosen;
-}
-
-template <int Count>
-DEVICE void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
-}
-template <int Count>
-DEVICE void take_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
-}
-
-template <int Threads>
-DEVICE void synchronize() {
-  MT_PTX("bar.sync 1, %0;" ::"n"(Threads));
-}
-// Orders threads' accesses to shared memory before those of the tensor cores and the copy engine.
-DEVICE void fence_async() { MT_PTX("fence.proxy.async.shared::cta;" ::); }
-
-DEVICE void barrier_init(u32 barrier, u32 arrivals) {
-  MT_PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
-}
-DEVICE void publish_barriers() { MT_PTX("fence.mbarrier_init.release.cluster;" ::); }
-DEVICE void wait(u32 barrier, u32 phase) {
-  MT_PTX("{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}" ::"r"(
-             barrier),
-         "r"(phase));
-}
-DEVICE u32 in_block(u32 address, u32 rank) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  return address;
-}
-// Arrivals are predicated, because a branch would make ptxas serialise the wgmmas around it.
-DEVICE void arrive(u32 barrier, bool condition) {
-  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
-         "r"(u32(condition)));
-}
 // One arrival for the whole warp, in each block of the cluster but this one.
 template <int Blocks>
 DEVICE void arrive_in_other_blocks(u32 barrier, u32 rank, bool condition) {
   const u32 lane = threadIdx.x % 32;
   __syncwarp();
-  MT_PTX("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
-             in_block(barrier, lane % Blocks)),
-         "r"(u32(condition && lane < Blocks && lane != rank)));
-}
-DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
-  MT_PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes));
-}
-// Arrives when this thread's asynchronous copies, if any, have landed.
-DEVICE void arrive_after_copies(u32 barrier) {
-  MT_PTX("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier));
+  arrive_in_cluster(in_block(barrier, lane % Blocks), condition && lane < Blocks && lane != rank);
 }
 
-DEVICE void prefetch(const TensorMap& map) { MT_PTX("prefetch.tensormap [%0];" ::"l"(&map)); }
-
-// Delivers a box to the same place in Blocks blocks. Coordinates run from the last axis to the first.
-#define MT_TMA(rank, multicast, coordinates, mask)                                                     \
-  MT_PTX("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
-         " [%0], "                                                                                     \
-         "[%1, {" coordinates "}], [%2]" mask ";" ::"r"(to),                                           \
-         "l"(&map), "r"(barrier), "h"(u16((1 << Blocks) - 1)), "r"(at[0]), "r"(at[1]), "r"(at[2]),     \
-         "r"(at[3]))
-#define MT_TMA_RANKS(multicast, mask)                                               \
-  if constexpr (sizeof...(Index) == 2) MT_TMA("2d", multicast, "%4, %5", mask);     \
-  if constexpr (sizeof...(Index) == 3) MT_TMA("3d", multicast, "%4, %5, %6", mask); \
-  if constexpr (sizeof...(Index) == 4) MT_TMA("4d", multicast, "%4, %5, %6, %7", mask)
-template <int Blocks, class... Index>
-DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordinates) {
-  const int at[4] = {int(coordinates)...};
-  if constexpr (Blocks == 1) {
-    MT_TMA_RANKS("", "");
-  } else {
-    MT_TMA_RANKS(".multicast::cluster", ", %3");
-  }
-}
-
-#define MT_TMA_STORE(rank, coordinates)                                                   \
-  MT_PTX("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%1, {" coordinates \
-         "}], [%0];" ::"r"(from),                                                         \
-         "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))
-template <class... Index>
-DEVICE void tma_store(u32 from, const TensorMap& map, Index... coordinates) {
-  const int at[4] = {int(coordinates)...};
-  if constexpr (sizeof...(Index) == 2) MT_TMA_STORE("2d", "%2, %3");
-  if constexpr (sizeof...(Index) == 3) MT_TMA_STORE("3d", "%2, %3, %4");
-  if constexpr (sizeof...(Index) == 4) MT_TMA_STORE("4d", "%2, %3, %4, %5");
-}
-DEVICE void commit_stores() { MT_PTX("cp.async.bulk.commit_group;" ::); }
-// Until all but the latest stores have read their tiles.
-template <int Pending>
-DEVICE void wait_for_stores() {
-  MT_PTX("cp.async.bulk.wait_group.read %0;" ::"n"(Pending));
-}
-
-DEVICE void cluster_arrive() { MT_PTX("barrier.cluster.arrive.relaxed;" ::); }
-DEVICE void cluster_wait() { MT_PTX("barrier.cluster.wait;" ::); }
-// Writes to another block of the cluster, and counts the bytes on a barrier there.
-DEVICE void send(u32 to, const Run<float, 4>& run, u32 barrier) {
-  MT_PTX(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-          to),
-      "r"(run.words[0]), "r"(run.words[1]), "r"(run.words[2]), "r"(run.words[3]), "r"(barrier));
-}
-
-DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;"); }
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;"); }
-template <int Pending>
-DEVICE void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending));
-}
-
-// d[64, N] = (keep ? d : 0) + a * b. `a` is a descriptor or four registers, and a turned operand has K as its
-// rows. Each form needs its own list of operands, so the generator defines those that a kernel uses.
-template <int N, class Operand, bool TurnedA, bool TurnedB, class Sum, class First>
-DEVICE void wgmma(Sum* d, First a, u64 b, bool keep);
+DEVICE void send(u32 to, const Run<float, 4>& run, u32 barrier) { send_words(to, run.words, barrier); }
 
 // An operand in slabs of Swizzle bytes a row. Only a turned one spans several, which lie SlabBytes apart.
 // `start` counts 16-byte units within the block's own shared memory.

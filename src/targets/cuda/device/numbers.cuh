@@ -1,35 +1,5 @@
-// Number types, their conversions, and runs of them in registers.
-// A map declares all its coordinates, used or not.
-#pragma nv_diag_suppress declared_but_not_referenced
-
-#define DEVICE __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
-
+// Conversions between number types, and runs of numbers in registers.
 namespace mt {
-
-using i8 = signed char;
-using u8 = unsigned char;
-using i16 = short;
-using u16 = unsigned short;
-using u32 = unsigned;
-using i64 = long long;
-using u64 = unsigned long long;
-
-// A real narrower than float is its code, in the low bits.
-template <int Bits, int MantissaBits, int Bias>
-struct Real {
-  u32 code;
-};
-using bfloat16 = Real<16, 7, 127>;
-using float16 = Real<16, 10, 15>;
-using e4m3 = Real<8, 3, 7>;
-using e5m2 = Real<8, 2, 15>;
-using e2m3 = Real<6, 3, 1>;
-using e3m2 = Real<6, 2, 3>;
-using e2m1 = Real<4, 1, 1>;
-using fixed8 = Real<8, 6, 0>;
-using e8m0 = Real<8, 0, 127>;
 
 template <class T>
 struct Traits {
@@ -55,12 +25,6 @@ DEVICE To reinterpret(From value) {
   return Traits<To>::make(Traits<From>::code(value));
 }
 
-// Unlike __byte_perm, this does not mask the selector.
-DEVICE u32 permute(u32 low, u32 high, u32 selector) {
-  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
-  return low;
-}
-
 template <class T>
 DEVICE T min(T a, T b) {
   return b < a ? b : a;
@@ -68,14 +32,6 @@ DEVICE T min(T a, T b) {
 template <class T>
 DEVICE T max(T a, T b) {
   return a < b ? b : a;
-}
-DEVICE float min(float a, float b) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-DEVICE float max(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
 }
 
 DEVICE float power_of_two(int exponent) { return __uint_as_float((exponent + 127) << 23); }
@@ -89,15 +45,6 @@ DEVICE float decode(Real<Bits, MantissaBits, Bias> x) {
   return __uint_as_float(fields) * power_of_two(127 - Bias);
 }
 DEVICE float decode(bfloat16 x) { return __uint_as_float(x.code << 16); }
-DEVICE float decode(float16 x) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(x.code)));
-  return value;
-}
-DEVICE u32 e4m3_pair_to_float16(u32 codes) {
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"(u16(codes)));
-  return codes;
-}
 DEVICE float decode(e4m3 x) { return decode(float16{e4m3_pair_to_float16(x.code)}); }
 DEVICE float decode(e5m2 x) { return decode(float16{x.code << 8}); }
 // The float 2^17 has a last place of 1/64.
@@ -123,26 +70,6 @@ DEVICE u32 encode_pair(Real<Bits, MantissaBits, Bias>, float low, float high) {
   };
   return encode(low) | encode(high) << Bits;
 }
-DEVICE u32 encode_pair(bfloat16, float low, float high) {
-  u32 codes;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
-  return codes;
-}
-DEVICE u32 encode_pair(float16, float low, float high) {
-  u32 codes;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(codes) : "f"(low), "f"(high));
-  return codes;
-}
-DEVICE u32 encode_pair(e4m3, float low, float high) {
-  u16 codes;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(codes) : "f"(low), "f"(high));
-  return codes;
-}
-DEVICE u32 encode_pair(e5m2, float low, float high) {
-  u16 codes;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(codes) : "f"(low), "f"(high));
-  return codes;
-}
 DEVICE u32 encode_pair(fixed8, float low, float high) {
   const auto encode = [](float x) {
     return __float_as_uint(fminf(fmaxf(x, -2.0f), 127.0f / 64) + 196608.0f) & 0xFF;
@@ -155,11 +82,17 @@ DEVICE T encode(float x) {
   return Traits<T>::make(encode_pair(T{}, x, 0));
 }
 
-// Truncates and saturates, to an integer of 8 or 16 bits.
+// Truncates and saturates, and takes NaN to zero.
 template <class T>
 DEVICE T narrow(float x) {
-  constexpr int least = T(-1) < 0 ? -(1 << (Traits<T>::bits - 1)) : 0;
-  return T(min(max(int(x), least), least + (1 << Traits<T>::bits) - 1));
+  if constexpr (sizeof(T) == 8) {
+    return x == x ? truncate<T>(x) : 0;
+  } else if constexpr (sizeof(T) == 4) {
+    return truncate<T>(x);
+  } else {
+    constexpr int least = T(-1) < 0 ? -(1 << (Traits<T>::bits - 1)) : 0;
+    return T(min(max(truncate<int>(x), least), least + (1 << Traits<T>::bits) - 1));
+  }
 }
 
 // N numbers packed from the low bit up. Indices must be constants once loops are unrolled.
@@ -202,10 +135,6 @@ struct Run {
 };
 
 // Widening for the tensor cores. Each function gives two bfloat16.
-DEVICE u32 multiply_pairs(u32 a, u32 b) {
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
 DEVICE u32 join_as_bfloat16(float low, float high) {
   return permute(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
@@ -220,10 +149,8 @@ DEVICE u32 widen_bytes(e4m3, u32 codes) {
   return join_as_bfloat16(decode(float16{halves}), decode(float16{halves >> 16}));
 }
 DEVICE u32 widen_bytes(e8m0, u32 codes) {
-  u32 pair = permute(codes, 0, 0x4140) << 7;
-  // Byte 0 is a subnormal. Byte 255 has become an infinity, which times zero is NaN.
-  asm("max.u16x2 %0, %0, %1; fma.rn.bf16x2 %0, %0, %2, %0;" : "+r"(pair) : "r"(0x00400040), "r"(0));
-  return pair;
+  // Byte 0 is a subnormal. Byte 255 has become an infinity.
+  return infinities_to_nan(max_of_halves(permute(codes, 0, 0x4140) << 7, 0x00400040));
 }
 
 // Codes under 8 bits are placed: the sign in bit 15, the rest at the low end of the exponent. That is their
@@ -274,8 +201,8 @@ DEVICE u32 widen_own(const Run<e2m1, N>& run, int pair) {
   // Magnitudes and signs need different shifts. Merged, they place a byte's upper nibble, and its lower one
   // four bits short.
   const u32 word = run.words[pair / 4];
-  u32 merged = pair % 4 < 2 ? word << 2 : word >> 6;
-  asm("lop3.b32 %0, %0, %1, 0x01FF01FF, 0xE4;" : "+r"(merged) : "r"(pair % 4 < 2 ? word << 8 : word));
+  const u32 merged =
+      merge_bits<0x01FF01FF>(pair % 4 < 2 ? word << 2 : word >> 6, pair % 4 < 2 ? word << 8 : word);
   return widen_placed(e2m1{}, pair % 2 ? merged : merged << 4);
 }
 
@@ -283,9 +210,7 @@ DEVICE u32 widen_own(const Run<e2m1, N>& run, int pair) {
 template <class T, int N>
 DEVICE u32 widen_scale(const Run<T, N>& run, int index) {
   const u32 pair = widen_bytes(T{}, run.field(index / 2 * 16, 16));
-  u32 both;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(u16(index % 2 ? pair >> 16 : pair)));
-  return both;
+  return in_both_halves(u16(index % 2 ? pair >> 16 : pair));
 }
 
 // A scale as two factors: its part up to byte Largest, times what takes that byte to 2^127, and the rest.
@@ -296,8 +221,7 @@ DEVICE u32 scale_up_to(e8m0 scale) {
 template <int Largest>
 DEVICE void scale_beyond(u32& pair, e8m0 scale) {
   const u32 rest = scale.code == 255 ? 0x7FFF7FFF : bfloat16_power_of_two(max(int(scale.code) - Largest, 0));
-  // Volatile, so that the branch around it stays a branch.
-  asm volatile("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(rest));
+  multiply_pairs_in_branch(pair, rest);
 }
 
 }  // namespace mt

@@ -1,0 +1,44 @@
+// The arithmetic of matrix instructions.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "microtile/types.hpp"
+
+namespace microtile::sim {
+
+/// One side of a product: up to kMostLines rows of the first operand, or columns of the second.
+class Factor {
+ public:
+  static constexpr int kMostLines = 256;
+  static constexpr int kMostDepth = 32;
+
+  /// `type` is int8, or a float of 8 or 16 bits. `lines` is a multiple of 8.
+  void reset(DType type, int lines, int depth);
+  /// Sets `count` elements from their codes. Each lies one step further along K, or else along the lines.
+  void set(int line, int k, const std::uint8_t* codes, int count, bool along_k);
+
+ private:
+  friend struct Multiplier;
+  template <class T>
+  using Plane = std::array<std::array<T, kMostLines>, kMostDepth>;
+
+  DType type_;
+  int lines_;
+  int depth_;
+  Plane<float> significands_;
+  Plane<std::int32_t> exponents_;
+  /// The lines that hold an infinity or a NaN.
+  std::array<bool, kMostLines> is_special_;
+};
+
+/// Adds the products of `a` and `b` to `sums`, the bits of a row-major matrix of float32, or of int32 for
+/// integer factors, which wrap.
+///
+/// Floats are added as a tensor core adds them. The products and the old sum are aligned to the largest of
+/// their exponents, cut to `kept_bits` bits of fraction and added exactly. The total is cut to as many bits,
+/// or to float32's.
+void multiply_add(const Factor& a, const Factor& b, int kept_bits, std::uint32_t* sums);
+
+}  // namespace microtile::sim

@@ -1,0 +1,94 @@
+// What a simulated kernel asks of the library. Both compile this file, the kernel with no other header.
+#pragma once
+
+namespace microtile::sim::cuda {
+
+/// The kernel's lines are numbered from one more than this, and its headers' lines below.
+constexpr int kLinesBeforeBody = 100000;
+
+/// A register that holds this, or this with its last bit flipped, may be touched only with `touch_register`.
+constexpr unsigned kPoison = 0x7FEDA5C2;
+
+enum class Use : unsigned char { load, store, atomic };
+enum class MatrixType : unsigned char { float16, bfloat16, e4m3, e5m2, int8 };
+
+/// One thread's operands of a wgmma. The first is in `registers`, or else `a` describes it.
+struct Wgmma {
+  int n;
+  MatrixType type;
+  bool turned_a;
+  bool turned_b;
+  bool keep;
+  void* sums;
+  const unsigned* registers;
+  unsigned long long a;
+  unsigned long long b;
+};
+
+/// The number of a tensor map, and coordinates in it from the last axis to the first.
+struct Box {
+  int map;
+  int rank;
+  int at[4];
+};
+
+/// Each takes the line of the call first. An `offset` counts from the start of the kernel's shared memory,
+/// and other unsigned addresses are the hardware's.
+struct Calls {
+  unsigned (*thread_index)(int);
+  unsigned (*block_index)(int);
+  unsigned (*shared_start)(int);
+  void (*trap)(int, const char* cause);
+  void (*index_outside)(int, long long index, int extent);
+
+  void (*declare_registers)(int, void* registers, int bytes);
+  void (*touch_register)(int, const void* reg);
+  void (*drop_registers)(int);
+
+  /// These return where the bytes really are.
+  void* (*access_shared)(int, Use use, long long offset, int bytes);
+  void* (*access_global)(int, Use use, unsigned long long address, int bytes);
+  void (*copy_async)(int, long long offset, unsigned long long from, int bytes, bool inside);
+  void (*wait_for_copies)(int);
+  void (*wait_for_previous_kernel)(int);
+
+  /// Returns the values of all lanes.
+  const unsigned long long* (*exchange)(int, unsigned lanes, unsigned long long value);
+  bool (*elect)(int);
+  void (*synchronize_warp)(int);
+  /// Zero threads stands for the whole block.
+  void (*synchronize)(int, int barrier, int threads);
+  void (*set_registers)(int, int count, bool more);
+  void (*fence_async)(int);
+
+  void (*barrier_init)(int, unsigned barrier, unsigned arrivals);
+  void (*publish_barriers)(int);
+  void (*wait)(int, unsigned barrier, unsigned parity);
+  void (*arrive)(int, unsigned barrier, unsigned expected_bytes);
+  void (*arrive_in_cluster)(int, unsigned barrier);
+  void (*arrive_after_copies)(int, unsigned barrier);
+  unsigned (*in_block)(int, unsigned address, unsigned rank);
+  void (*cluster_arrive)(int);
+  void (*cluster_wait)(int);
+  void (*send)(int, unsigned to, const unsigned* words, unsigned barrier);
+
+  /// Without multicast, `blocks` is zero; else it has a bit for each.
+  void (*tma_load)(int, unsigned to, const Box* box, unsigned barrier, unsigned blocks);
+  void (*tma_store)(int, unsigned from, const Box* box);
+  void (*commit_stores)(int);
+  void (*wait_for_stores)(int, int pending);
+
+  void (*wgmma_fence)(int);
+  void (*wgmma)(int, const Wgmma* operands);
+  void (*wgmma_commit)(int);
+  void (*wgmma_wait)(int, int pending);
+};
+
+/// What a compiled kernel exports.
+struct Exports {
+  const Calls** calls;
+  /// Runs one thread. Each parameter is given by its address.
+  void (*run)(const void* const* parameters);
+};
+
+}  // namespace microtile::sim::cuda
