@@ -81,6 +81,16 @@ def cuda():
 
 
 @pytest.fixture
+def target(request):
+    """A row of `targets.TARGETS`, by name."""
+    from devices import Device
+    from targets import TARGETS, Target
+
+    fixture = TARGETS[request.param].device
+    return Target(request.param, request.getfixturevalue(fixture) if fixture else Device())
+
+
+@pytest.fixture
 def rng(request):
     """Seeded by the test's name, so that a failure repeats on its own."""
     import numpy as np
