@@ -16,6 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kLog = "0 bytes spilled";
 constexpr BuildRequest kRequest{"gemm", "constexpr int stages = 3;", "compiler 1 -O3"};
 
 /// Long enough that writing it takes several steps.
@@ -37,9 +38,9 @@ class DiskCache : public testing::Test {
   bool get(const BuildRequest& request) {
     const Compilation found = cached_compilation(directory_, request, [&] {
       ++builds_;
-      return Compilation{binary_of(request), "0 bytes spilled"};
+      return Compilation{binary_of(request), kLog};
     });
-    return found.binary == binary_of(request) && found.log == "0 bytes spilled";
+    return found.binary == binary_of(request) && found.log == kLog;
   }
 
   std::vector<fs::path> entries() const {
@@ -76,7 +77,7 @@ TEST_F(DiskCache, KeepsSourceBinaryAndLogInANamedFolder) {
   EXPECT_EQ(fs::file_size(entry / "kernel.cubin"), binary_of(kRequest).size());
   std::string log;
   std::getline(std::ifstream(entry / "compile.log"), log);
-  EXPECT_EQ(log, "0 bytes spilled");
+  EXPECT_EQ(log, kLog);
 }
 
 TEST_F(DiskCache, IsKeyedOnSourceAndToolchainButNotOnOrder) {
@@ -99,7 +100,7 @@ TEST_F(DiskCache, SurvivesARaceWithAProcessKilledWhileWriting) {
     setrlimit(RLIMIT_FSIZE, &small_files);
     std::signal(SIGXFSZ, SIG_DFL);
     return !cached_compilation(directory_, kRequest, [] {
-              return Compilation{binary_of(kRequest), ""};
+              return Compilation{binary_of(kRequest), kLog};
             }).binary.empty();
   });
   std::vector<pid_t> others;
@@ -110,7 +111,7 @@ TEST_F(DiskCache, SurvivesARaceWithAProcessKilledWhileWriting) {
                                       // Nothing is published until the doomed process has begun to write, so
                                       // that it cannot hit.
                                       while (!fs::exists(directory_)) usleep(1000);
-                                      return Compilation{binary_of(kRequest), ""};
+                                      return Compilation{binary_of(kRequest), kLog};
                                     }).binary;
     }));
   }

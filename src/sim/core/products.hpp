@@ -9,28 +9,26 @@
 namespace microtile::sim {
 
 /// One side of a product: up to kMostLines rows of the first operand, or columns of the second.
-class Factor {
- public:
+struct Factor {
   static constexpr int kMostLines = 256;
   static constexpr int kMostDepth = 32;
 
-  /// `type` is int8, or a float of 8 or 16 bits. `lines` is a multiple of 8.
-  void reset(DType type, int lines, int depth);
+  /// The type is int8, or a float of 8 or 16 bits. Lines come in eights.
+  void reset(DType new_type, int new_lines, int new_depth);
   /// Sets `count` elements from their codes. Each lies one step further along K, or else along the lines.
   void set(int line, int k, const std::uint8_t* codes, int count, bool along_k);
 
- private:
-  friend struct Multiplier;
+  /// Padded, or a column would fall into a few sets of the cache.
   template <class T>
-  using Plane = std::array<std::array<T, kMostLines>, kMostDepth>;
+  using Plane = std::array<std::array<T, kMostLines + 16>, kMostDepth>;
 
-  DType type_;
-  int lines_;
-  int depth_;
-  Plane<float> significands_;
-  Plane<std::int32_t> exponents_;
-  /// The lines that hold an infinity or a NaN.
-  std::array<bool, kMostLines> is_special_;
+  DType type;
+  int lines;
+  int depth;
+  Plane<float> significands;
+  Plane<std::int32_t> exponents;
+  /// All ones for the lines that hold an infinity or a NaN.
+  std::array<std::int32_t, kMostLines> is_special;
 };
 
 /// Adds the products of `a` and `b` to `sums`, the bits of a row-major matrix of float32, or of int32 for
