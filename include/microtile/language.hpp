@@ -135,7 +135,7 @@ struct Region {
   std::vector<int> axes;
 };
 
-/// One element of a buffer: a place to read, or inside Parallel to write. An Expr made from it keeps the
+/// One element of a buffer: a place to read or write. An Expr made from it keeps the
 /// value that the element had then.
 class Element {
  public:
@@ -166,7 +166,7 @@ Element Buffer::operator()(const Indices&... indices) const {
   return Element(*this, {Expr(indices)...});
 }
 
-/// Inside Parallel, updates an element of an argument that other blocks update too: int32 or uint32, or for
+/// Updates an element of an argument that other blocks update too: int32 or uint32, or for
 /// the sum also float32, float16 or bfloat16.
 void atomic_add(const Element& element, const Expr& value);
 void atomic_max(const Element& element, const Expr& value);
@@ -212,26 +212,32 @@ class Loop : public Scope {
   std::vector<Expr>::const_iterator end() const { return indices_.end(); }
 
  protected:
-  Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<int> stages, bool unrolls,
-       Location where);
+  enum class Kind : std::uint8_t { serial, unrolled, persistent, pipelined };
+  Loop(Kind kind, const Expr& start, const Expr& stop, const Expr& step, int stages, Location where);
 
  private:
   std::vector<Expr> indices_;
 };
 
-/// `for (const Expr& i : Serial(start, stop, step))`. The step is positive. If the kernel never reads an
-/// argument, stores to it whose indices depend on `i` must write different elements in different iterations.
+/// `for (const Expr& i : Serial(start, stop, step))`. The step is positive.
 struct Serial : Loop {
   explicit Serial(const Expr& stop, Location where = Location::here()) : Serial(0, stop, 1, where) {}
   Serial(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
-      : Loop(start, stop, step, std::nullopt, false, where) {}
+      : Loop(Kind::serial, start, stop, step, 0, where) {}
 };
 
 /// With constant bounds, traces its body for each of up to 256 constant indices. With others it is Serial.
 struct Unroll : Loop {
   explicit Unroll(const Expr& stop, Location where = Location::here()) : Unroll(0, stop, 1, where) {}
   Unroll(const Expr& start, const Expr& stop, const Expr& step = 1, Location where = Location::here())
-      : Loop(start, stop, step, std::nullopt, true, where) {}
+      : Loop(Kind::unrolled, start, stop, step, 0, where) {}
+};
+
+/// Serial, with the promise that no two iterations store to one element of an argument, as when a block takes
+/// its share of a matrix's tiles. Their stores then need no order.
+struct Persistent : Loop {
+  Persistent(const Expr& start, const Expr& stop, const Expr& step, Location where = Location::here())
+      : Loop(Kind::persistent, start, stop, step, 0, where) {}
 };
 
 struct PipelineOptions {
@@ -245,7 +251,7 @@ struct Pipelined : Loop {
       : Pipelined(0, stop, options, where) {}
   Pipelined(const Expr& start, const Expr& stop, PipelineOptions options = {},
             Location where = Location::here())
-      : Loop(start, stop, 1, options.num_stages, false, where) {}
+      : Loop(Kind::pipelined, start, stop, 1, options.num_stages, where) {}
 };
 
 /// Parallel, for a rank that is known only when the program is traced.

@@ -77,13 +77,14 @@ struct ExprNode {
   // What is known of an integer's values, given that no signed arithmetic overflows.
   std::int64_t divisor = 1;
   Interval range{-kUnbounded, kUnbounded};
-  /// How many nodes the longest path down from this one has.
+  /// How many nodes the longest path down from this one has, and how many it has when written out.
   int depth = 1;
+  double size = 1;
 
   static constexpr double kUnbounded = 0x1p64;
 };
 
-/// Works out `divisor`, `range` and `depth` from the operands'.
+/// Works out `divisor`, `range`, `depth` and `size` from the operands'.
 void infer_facts(ExprNode& node);
 
 Expr constant(DType dtype, std::int64_t value);

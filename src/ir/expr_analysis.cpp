@@ -16,10 +16,10 @@ struct Linear {
 
   void add(const Expr& expr, std::uint64_t times) {
     // Shared operands are expanded again, which only a short expression can afford.
-    constexpr int kDeepest = 16;
+    constexpr int kLongest = 1000;
     const auto& args = expr->args;
     const bool expands =
-        expr->depth <= kDeepest && (expr.dtype() == DType::int32 || expr.dtype() == DType::int64);
+        expr->size <= kLongest && (expr.dtype() == DType::int32 || expr.dtype() == DType::int64);
     if (const auto value = as_constant(expr)) {
       offset += times * *value;
     } else if (expands && (expr->op == Op::add || expr->op == Op::sub)) {

@@ -92,7 +92,10 @@ Interval range_of(const ExprNode& node) {
 }  // namespace
 
 void infer_facts(ExprNode& node) {
-  for (const Expr& arg : node.args) node.depth = std::max(node.depth, arg->depth + 1);
+  for (const Expr& arg : node.args) {
+    node.depth = std::max(node.depth, arg->depth + 1);
+    node.size += arg->size;
+  }
   if (is_real(node.dtype)) return;
   node.divisor = is_integer(node.dtype) ? divisor_of(node) : 1;
   const Interval all = type_range(node.dtype);

@@ -118,7 +118,11 @@ struct For {
   Block body;
   /// The index in Kernel::rings of the ring that each iteration advances.
   std::optional<int> ring;
+  /// The program promises that no two iterations store to one element of an array.
+  bool stores_apart = false;
 };
+
+constexpr int kMostStages = 16;
 
 struct If {
   Expr condition;

@@ -67,13 +67,12 @@ Scope::~Scope() {
   if (opened_ && Builder::find() != nullptr) Builder::find()->close();
 }
 
-Loop::Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<int> stages, bool unrolls,
-           Location where) {
+Loop::Loop(Kind kind, const Expr& start, const Expr& stop, const Expr& step, int stages, Location where) {
   const DType dtype = index_type({start, stop, step}, where);
   if (step.constant().value_or(1) < 1)
     refuse(where, "a loop's step must be positive, got {}: count up, and subtract the index", step->integer);
-  if (stages.value_or(0) < 0)
-    refuse(where, "num_stages must be positive, or 0 for as many as fit, got {}", *stages);
+  if (stages < 0 || stages > ir::kMostStages)
+    refuse(where, "num_stages must be 1 to {}, or 0 for as many as fit, got {}", ir::kMostStages, stages);
   const Expr first = cast(dtype, start);
   const Expr end = cast(dtype, stop);
   const Expr stride = cast(dtype, step);
@@ -81,16 +80,19 @@ Loop::Loop(const Expr& start, const Expr& stop, const Expr& step, std::optional<
   if (first.constant() && end.constant() && stride.constant()) {
     const double count = std::ceil((end->range.low - first->range.low) / stride->range.low);
     range.high = range.low + std::max(count - 1, 0.0) * stride->range.low;
-    if (unrolls) {
+    if (kind == Kind::unrolled) {
       if (count > kMostUnrolled)
         refuse(where, "unroll takes at most {} iterations, got {:.0f}: use serial", kMostUnrolled, count);
       for (int index = 0; index < count; ++index) indices_.push_back(first + stride * index);
       return;
     }
   }
-  indices_ = {ir::variable(stages ? "step" : "i", range, dtype,
+  indices_ = {ir::variable(kind == Kind::pipelined ? "step" : "i", range, dtype,
                            std::gcd(ir::known_divisor(first), ir::known_divisor(stride)))};
-  Builder::current().open({ir::For{indices_[0], first, end, stride, stages}, where});
+  ir::For loop{indices_[0], first, end, stride};
+  if (kind == Kind::pipelined) loop.stages = stages;
+  loop.stores_apart = kind == Kind::persistent;
+  Builder::current().open({std::move(loop), where});
   opened_ = true;
 }
 

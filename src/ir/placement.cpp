@@ -19,8 +19,8 @@ std::vector<Expr> fragment_accesses(const Map& map) {
 bool holds(const RegisterLayout& fragment, const Expr& access, const Map& map, const RegisterLayout& points) {
   if (fragment == points && is_pointwise(map, access->buffer, access->args)) return true;
   // Registers can only be indexed by constants.
-  constexpr int kDeepestIndex = 12;
-  bool is_static = access->depth <= kDeepestIndex;
+  constexpr int kLongestIndex = 100;
+  bool is_static = access->size <= kLongestIndex;
   for (const Expr& index : access->args) {
     visit(index, [&](const Expr& node) {
       const auto is_node = [&](const Expr& axis) { return same(axis, node); };

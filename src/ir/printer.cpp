@@ -71,7 +71,26 @@ class Printer {
                        region.axes.empty() ? "" : fmt::format(" along {}", fmt::join(region.axes, ", ")));
   }
 
+  /// Gives a line of its own to each long part that a statement uses twice.
+  void name_common_parts(const Stmt& stmt) {
+    constexpr int kLongestRepeated = 12;
+    common_.clear();
+    for (const Expr& expr : expressions_of(stmt)) {
+      std::unordered_map<const ExprNode*, int> uses;
+      visit(expr, [&](const Expr& node) {
+        for (const Expr& arg : node->args) ++uses[arg.get()];
+      });
+      visit(expr, [&](const Expr& node) {
+        if (uses[node.get()] < 2 || node->size <= kLongestRepeated || common_.contains(node.get())) return;
+        const std::string name = names_.fresh("t");
+        line("with {} = {}", name, text(node));
+        common_[node.get()] = name;
+      });
+    }
+  }
+
   std::string text(const Expr& expr, int outer = 0) {
+    if (const auto found = common_.find(expr.get()); found != common_.end()) return found->second;
     switch (expr->op) {
       case Op::constant:
         return is_real(expr.dtype()) ? fmt::format("{}f", expr->real) : std::to_string(expr->integer);
@@ -93,6 +112,7 @@ class Printer {
   void print(const Block& block) {
     ++depth_;
     for (const Stmt& stmt : block) {
+      name_common_parts(stmt);
       line("{}", std::visit([this](const auto& node) { return this->describe(node); }, stmt.node));
       if (const Block* body = body_of(stmt)) print(*body);
     }
@@ -130,7 +150,10 @@ class Printer {
     return fmt::format("let {} = {}", text(let.variable), text(let.value));
   }
   std::string describe(const For& loop) {
-    return fmt::format("for {} in {}({}):", text(loop.variable), loop.stages ? "pipelined" : "serial",
+    return fmt::format("for {} in {}({}):", text(loop.variable),
+                       loop.stages         ? "pipelined"
+                       : loop.stores_apart ? "persistent"
+                                           : "serial",
                        list(std::vector{loop.start, loop.stop, loop.step}));
   }
   std::string describe(const If& branch) { return fmt::format("if {}:", text(branch.condition)); }
@@ -146,6 +169,7 @@ class Printer {
   }
 
   Names names_;
+  std::unordered_map<const ExprNode*, std::string> common_;
   std::string text_;
   std::size_t depth_ = 0;
 };

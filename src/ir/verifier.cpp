@@ -66,7 +66,18 @@ class Verifier {
     }
   }
 
+  /// Only the value of a map has its common parts named. Everything else is written out in full.
+  void check_length(const Expr& expr) const {
+    constexpr int kLongest = 10000;
+    if (expr->size > kLongest)
+      refuse(where_,
+             "an index, bound or condition may have {} operations: keep a part of it in a fragment, or name "
+             "it with let",
+             kLongest);
+  }
+
   void check_scope(const Expr& node) const {
+    if (node->op == Op::load) check_length(node);
     if (node->op == Op::variable && !scope_.contains(node.get())) {
       refuse(where_, "{} is used outside the loop or scope that defines it", node->name);
     }
@@ -74,6 +85,7 @@ class Verifier {
 
   /// Bounds, conditions and origins are computed by every thread on its own, at different times.
   void check_uniform(const Expr& expr) const {
+    check_length(expr);
     visit(expr, [&](const Expr& node) {
       check_scope(node);
       if (node->op == Op::load &&
@@ -104,8 +116,7 @@ class Verifier {
   }
 
   void check_inside(const Buffer& buffer, int axis, const Expr& index, int extent) const {
-    constexpr int kDeepestIndex = 16;
-    if (buffer->space == Space::global || index->depth > kDeepestIndex) return;
+    if (buffer->space == Space::global) return;
     const auto range = range_of(index);
     if (!range) return;
     if (range->low < 0 || range->high + extent > buffer->shape[axis]->integer) {
@@ -177,6 +188,7 @@ class Verifier {
       scope_[map.axes[axis].get()] = Reach{0, map.shape[axis] - 1};
     }
     const Expr target = load(map.dst, map.indices);
+    if (map.condition.defined()) check_length(map.condition);
     for (const Expr& expr : roots_of(map)) {
       check_reads(expr, map.condition.defined());
       visit(expr, [&](const Expr& node) {

@@ -123,7 +123,7 @@ void dequantize_program(std::span<const Buffer> arguments) {
   const Expr blocks = T::num_cores() * kBlocksPerCore;
   const T::Kernel block({blocks});
   const T::If is_needed(arguments[2](0) != 0);
-  for (const Expr& strip : T::Serial(block[0], out.shape(0) * down, blocks)) {
+  for (const Expr& strip : T::Persistent(block[0], out.shape(0) * down, blocks)) {
     for (const Expr& start : T::Serial(0, out.shape(2), kColumns)) {
       const std::vector<Expr> origin = {strip / down, strip % down * kRows, start};
       T::dequantize(q.slice(origin, {kRows, kColumns}), out.at(origin));

@@ -71,7 +71,7 @@ struct GemmProgram : Constants {
     const T::Kernel block({tiles.persistent ? T::min(count, resident) : count},
                           {.threads = tiles.threads, .splits = tiles.splits});
     if (!tiles.persistent) return compute(place(block[0]), block.split());
-    for (const Expr& tile : T::Serial(block[0], count, resident)) compute(place(tile), block.split());
+    for (const Expr& tile : T::Persistent(block[0], count, resident)) compute(place(tile), block.split());
   }
 
   Place place(const Expr& tile) const {

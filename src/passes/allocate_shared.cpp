@@ -10,7 +10,6 @@ using namespace ir;
 
 /// Deeper rings hide no more latency.
 constexpr int kMostAutomaticStages = 8;
-constexpr int kMostStages = 16;
 constexpr int kBarrierBytes = 8;
 
 /// A swizzle repeats every eight rows, and the copy engine writes whole 128-byte lines.
@@ -46,6 +45,24 @@ class Allocator {
     return end + std::int64_t{barriers} * kBarrierBytes;
   }
 
+  /// What the tiles that take the most room take.
+  std::string describe_largest(const std::function<int(const Ring&)>& stages_of) const {
+    constexpr std::size_t kListed = 4;
+    std::vector<std::pair<std::int64_t, std::string>> sizes;
+    for (const Buffer& tile : tiles_) {
+      const Channel* channel = channel_of(kernel_, tile);
+      const int stages = channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1;
+      const std::int64_t bytes = shared_layout(tile).bytes();
+      sizes.emplace_back(-bytes * stages, fmt::format("{}: {}{}", tile->name,
+                                                      stages > 1 ? fmt::format("{} x ", stages) : "", bytes));
+    }
+    std::sort(sizes.begin(), sizes.end());
+    std::string text = sizes[0].second;
+    for (std::size_t index = 1; index < std::min(sizes.size(), kListed); ++index)
+      text += ", " + sizes[index].second;
+    return text;
+  }
+
  private:
   Kernel& kernel_;
   std::vector<Buffer> tiles_;
@@ -69,10 +86,6 @@ Block with_mailboxes(Block body, const Kernel& kernel) {
 }  // namespace
 
 Kernel allocate_shared(Kernel kernel, int capacity) {
-  for (const Ring& ring : kernel.rings) {
-    if (ring.stages > kMostStages)
-      refuse(kernel.where, "num_stages is at most {}, got {}", kMostStages, ring.stages);
-  }
   kernel.body = with_mailboxes(std::move(kernel.body), kernel);
   Allocator allocator(kernel);
   int automatic = kMostAutomaticStages;
@@ -80,10 +93,24 @@ Kernel allocate_shared(Kernel kernel, int capacity) {
   while (automatic > 1 && allocator.place(stages_of) > capacity) --automatic;
   const std::int64_t bytes = allocator.place(stages_of);
   if (bytes > capacity) {
+    const std::string largest = allocator.describe_largest(stages_of);
     int fitting = kMostStages;
-    while (fitting > 0 && allocator.place([&](const Ring&) { return fitting; }) > capacity) --fitting;
-    refuse(kernel.where, "the tiles need {} bytes of shared memory and the limit is {}: {}", bytes, capacity,
-           fitting > 0 ? fmt::format("num_stages={} fits", fitting) : "use smaller tiles");
+    while (fitting > 0 &&
+           allocator.place([&](const Ring& ring) { return std::min(stages_of(ring), fitting); }) > capacity)
+      --fitting;
+    Location where = kernel.where;
+    int most = 1;
+    walk(kernel.body, [&](const Stmt& stmt) {
+      const auto* loop = stmt.as<For>();
+      if (loop == nullptr || !loop->ring || kernel.rings[*loop->ring].stages <= most) return;
+      most = kernel.rings[*loop->ring].stages;
+      where = stmt.where;
+    });
+    refuse(where, "the tiles need {} bytes of shared memory and the limit is {} ({}): {}", bytes, capacity,
+           largest,
+           fitting > 0
+               ? fmt::format("num_stages={} fits", fitting)
+               : fmt::format("use tiles of at most {}% of the size", std::int64_t{capacity} * 100 / bytes));
   }
   for (Ring& ring : kernel.rings) ring.stages = stages_of(ring);
   kernel.shared_bytes = static_cast<int>(bytes);

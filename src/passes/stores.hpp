@@ -7,7 +7,7 @@
 
 namespace microtile::passes {
 
-/// The arrays in which every iteration of a loop assigns to the same elements.
+/// The arrays in which two iterations of a loop may assign to one element.
 std::vector<ir::Buffer> overwritten_arrays(const ir::For& loop);
 
 /// The arrays that can be left to the copy engine. Nothing orders its stores with the threads' accesses or

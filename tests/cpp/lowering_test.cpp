@@ -158,6 +158,19 @@ TEST_F(Lowering, KeepsAValueOnlyIfItsElementIsOverwrittenBeforeItIsUsed) {
   }));
 }
 
+TEST_F(Lowering, TakesAValueThatSharesItsPartsButNoSuchIndex) {
+  const auto hash = [](Expr x) {
+    for (int round = 0; round < 60; ++round) x = (x ^ (x >> 7)) * 2654435761U;
+    return x;
+  };
+  EXPECT_THAT(outline(lower([&] {
+                for (auto [i] : T::Parallel({64})) vector(i) = hash(i);
+              })),
+              testing::EndsWith("with; map"));
+  EXPECT_PROGRAM_REFUSED("may have 10000 operations", for (auto [i]
+                                                           : T::Parallel({64})) vector(i) = in(0, hash(i)));
+}
+
 TEST_F(Lowering, RunsABatchAheadUnlessItsMissingMatricesCouldBeSeen) {
   const auto count_channels = [&](bool is_filled, int step) {
     const Buffer batches =
@@ -300,6 +313,19 @@ TEST_F(Lowering, LeavesStoresToThreadsIfTheyMayMeetOrStartBeforeTheEdge) {
   EXPECT_EQ(outline(lower([&] { in_loop(0, 128); })), "for; let; copy");
   EXPECT_EQ(outline(lower([&] { in_loop(-1, 128); })), "for; let; map");
   EXPECT_EQ(outline(lower([&] { in_loop(0, 0); })), "for; barrier; map");
+  EXPECT_EQ(outline(lower([&] { in_loop(0, 127); })), "for; let; barrier; map");
+  EXPECT_EQ(outline(lower([&] {
+              for (const Expr& i : T::Serial(4)) store(i / 2 * 128);
+            })),
+            "for; barrier; map");
+  EXPECT_EQ(outline(lower([&] {
+              for (const Expr& i : T::Serial(4)) store(i * 128), store(i * 128 + 128);
+            })),
+            "for; barrier; map; barrier; map");
+  EXPECT_EQ(outline(lower([&] {
+              for (const Expr& i : T::Persistent(0, 4, 1)) store(i * i * 128);
+            })),
+            "for; copy");
 }
 
 TEST(LibraryLowering, StoresALargeDenseProductByTma) {
