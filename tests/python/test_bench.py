@@ -158,7 +158,7 @@ def test_copies_overflow_the_cache_without_the_codes(rng):
             return calls
 
     a, b = np.ones((1, 64), np.float32), mt.quantize(rng.standard_normal((256, 64), np.float32), "mxfp8")
-    calls, cold = measuring._rotating_timer(mt.gemm, a, b, np.empty((1, 256), np.float32), Cached())
+    calls, cold = measuring.rotating_timer(mt.gemm, a, b, np.empty((1, 256), np.float32), Cached())
     parts = [(call.args[0], call.args[1].scales, call.keywords["out"]) for call in calls]
     assert cold
     assert sum({part.ctypes.data: part.nbytes for three in parts for part in three}.values()) >= 20_000

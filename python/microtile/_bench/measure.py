@@ -67,12 +67,12 @@ def measure(case: Case, backend: Backend, rounds: int) -> Result:
         error = error_of(multiply(a, b, out=backend.poisoned(case.m, case.weight.n, "float32")))
 
         out = backend.poisoned(case.m, case.weight.n, backend.dense_type)
-        ours, cold = _rotating_timer(multiply, a, b, out, backend)
+        ours, cold = rotating_timer(multiply, a, b, out, backend)
         dense_x, dense_w = backend.cast(x, backend.dense_type), backend.cast(w, backend.dense_type)
-        baseline, _ = _rotating_timer(
+        baseline, _ = rotating_timer(
             lambda a, b, out: backend.xp.matmul(a, b.T, out=out), dense_x, dense_w, backend.copy(out), backend
         )
-        seconds, baseline_seconds = _time_in_turns([ours, baseline], rounds, backend.pause_seconds)
+        seconds, baseline_seconds = time_in_turns([ours, baseline], rounds, backend.pause_seconds)
 
         bound = case.error_bound(backend.device)
         plan = explain(gemm, a, b, out=out, precision=case.precision)
@@ -114,7 +114,7 @@ def _copy(x: Array | ScaledTensor, backend: Backend) -> Array | ScaledTensor:
     return ScaledTensor(data, scales, x.format, x.shape, global_scale=x.global_scale)
 
 
-def _rotating_timer(
+def rotating_timer(
     multiply: Callable[..., object], a: Any, b: Any, out: Array, backend: Backend
 ) -> tuple[Callable[[], float], bool]:
     """A timer over enough copies of the operands that none is in the cache when its turn comes again."""
@@ -130,7 +130,7 @@ def _rotating_timer(
     return backend.timer(calls), needed <= _MAX_COPIES
 
 
-def _time_in_turns(timers: list[Callable[[], float]], rounds: int, pause_seconds: float) -> list[float]:
+def time_in_turns(timers: list[Callable[[], float]], rounds: int, pause_seconds: float) -> list[float]:
     """Each timer's median. Taking turns spreads any drift in clocks or load evenly."""
     samples: list[list[float]] = [[] for _ in timers]
     for _ in range(rounds):
