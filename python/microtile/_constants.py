@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable
-from contextlib import suppress
 from enum import Enum
 from numbers import Number
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,26 @@ def key_of(value: Any, name: str) -> object:
     return kind, value, repr(value)
 
 
+def key_of_all(constants: dict[str, Any]) -> Hashable:
+    values = tuple(constants.values())
+    kinds = tuple(map(type, values))
+    # Every call comes through here, and most have only sizes and flags.
+    return (
+        tuple(constants),
+        kinds,
+        values if _EXACT.issuperset(kinds) else tuple(map(key_of, values, constants)),
+    )
+
+
 def describe(constants: dict[str, Any]) -> str:
     return ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in constants.items())
+
+
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # Not assigned yet.
+        return None
 
 
 class Captures:
@@ -66,13 +84,9 @@ class Captures:
         self._last: tuple[list[object], Hashable] = [], ()
 
     def key(self) -> Hashable:
-        values = list(map(self._globals.get, self._names))
-        for cell in self._cells:
-            with suppress(ValueError):  # Not assigned yet.
-                values.append(cell.cell_contents)
-        # Holding the values keeps their addresses from being used again.
+        values = [*map(self._globals.get, self._names), *map(_contents, self._cells)]
         last, key = self._last
-        if list(map(id, values)) != list(map(id, last)):
+        if not last or any(map(operator.is_not, values, last)):
             key = tuple(key_of(value, "") if is_constant(value) else None for value in values)
             self._last = values, key
         return key

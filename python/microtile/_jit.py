@@ -9,12 +9,14 @@ from types import FunctionType
 from typing import Any
 
 from . import _core
-from ._constants import Captures, describe, is_constant, key_of
+from ._constants import Captures, describe, is_constant, key_of_all
 from ._fractal import Fractal
 from ._frameworks import Framework, framework_of, is_known_array
 from ._scaled_tensor import ScaledTensor
 from .language import Buffer, Expr, Region
 from .language._trace import Trace, locate, refuse
+
+_TRACED = (Region, Expr)
 
 
 def jit(function: Callable[..., None]) -> JitFunction:
@@ -62,6 +64,10 @@ class JitFunction:
         call = _Call(self, args, kwargs)
         return CompiledKernel(self, call, self._compile(call, target))
 
+    def __reduce__(self) -> str:
+        """Pickled by name, as a function is."""
+        return self.__wrapped__.__qualname__
+
     def __repr__(self) -> str:
         return f"<microtile.jit {self.__name__}{self._signature}>"
 
@@ -77,7 +83,7 @@ class JitFunction:
         except TypeError as error:
             raise TypeError(f"{self.__name__}{self._signature}: {error}") from None
         bound.apply_defaults()
-        extra = [f"{self._variadic}{i}" for i in range(len(bound.args) - len(self._positional))]
+        extra = [f"{self._variadic}[{i}]" for i in range(len(bound.args) - len(self._positional))]
         return (*self._positional, *extra), bound.args, bound.kwargs
 
     def _compile(self, call: _Call, target: str | None) -> _core.CompiledKernel:
@@ -107,7 +113,7 @@ class _Call:
         self._constants |= self.keywords
         self._names = tuple(names)
         self.arguments = _core.Arguments(self._names, operands)
-        self.key = self._names, *[(name, key_of(value, name)) for name, value in self._constants.items()]
+        self.key = self._names, key_of_all(self._constants)
 
     def _borrow(self, value: Any, name: str) -> Any:
         if value is None:
@@ -117,7 +123,7 @@ class _Call:
         if isinstance(value, ScaledTensor):
             self._frameworks.append(value._framework)
             return value._tensor
-        if isinstance(value, Region | Expr):
+        if isinstance(value, _TRACED):
             raise TypeError(
                 f"{self._function.__name__} is a kernel and takes arrays, but {name} is {value!r}: kernels "
                 "share code through plain Python functions, without @jit"

@@ -1,6 +1,7 @@
 """How `jit` sorts a call's arguments, and when it traces again."""
 
 import gc
+import pickle
 import re
 import threading
 import weakref
@@ -51,6 +52,7 @@ def test_arguments_bind_as_in_python():
     assert_equal(run(affine, X, X), 3 * X)
     assert_equal(run(affine, X, None, 0.5, offset=np.int64(1)), X / 2 + 1)
     assert_equal(run(affine, factor=3, X=X, Bias=-X), 2 * X)
+    assert pickle.loads(pickle.dumps(affine)) is affine
     assert (affine.__name__, affine.__doc__) == ("affine", "A docstring.")
 
     @mt.jit
