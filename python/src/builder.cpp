@@ -140,6 +140,7 @@ void bind_builder(nb::module_& module) {
       .def_static("kernel", declare_kernel)
       .def_static("num_cores", num_cores)
       .def_static("open_serial", open_loop<Serial, Expr, Expr, Expr>)
+      .def_static("open_persistent", open_loop<Persistent, Expr, Expr, Expr>)
       .def_static("unrolled", unrolled)
       .def_static("open_pipelined", open_pipelined)
       .def_static("open_parallel", open_parallel)

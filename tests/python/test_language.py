@@ -122,6 +122,12 @@ def test_functions(name):
     np.testing.assert_allclose(evaluate(ours, REALS), numpys(REALS.astype(np.float64)), rtol=2e-6)
 
 
+def test_exp2_is_exact_on_whole_numbers():
+    x = np.float32([-np.inf, -300, *range(-149, 128), 128, 300, np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        assert_equal(evaluate(T.exp2, x), np.float32(np.exp2(np.float64(x))))
+
+
 def test_types():
     assert T.mxfp8 == T.mxfp8_e4m3 == "mxfp8" != T.mxfp8_e5m2
     assert T.bfloat16 == T.Type(ml_dtypes.bfloat16) == np.dtype(ml_dtypes.bfloat16)
@@ -239,6 +245,19 @@ def test_control_and_atomics():
     segments(sums, peak, INTEGERS, np.int32([5, 5, 11]))
     assert_equal(sums, [1 + INTEGERS[:5].sum(), 1, 1 + INTEGERS[5:11].sum()])
     assert_equal(peak, [31])
+
+
+def test_a_persistent_grid_covers_every_tile():
+    @mt.jit
+    def count(Y):
+        with T.Kernel(T.num_cores()) as core:
+            for tile in T.Persistent(core, T.ceildiv(Y.shape[0], 8), T.num_cores()):
+                for i in T.Parallel(8):
+                    Y[tile * 8 + i] += tile
+
+    y = np.ones(5001, np.int32)
+    count(y)
+    assert_equal(y, 1 + np.arange(5001) // 8)
 
 
 @pytest.mark.parametrize("name", ["sum", "max", "min", "absmax"])

@@ -140,6 +140,12 @@ def slice_assignment(Y, i):
     Y[:2] = 0  # here
 
 
+@refused(TypeError, "give one index for each extent")
+def too_few_extents(Y, i):
+    for r, c in T.Parallel(4):  # here
+        Y[r] = c
+
+
 @refused(TypeError, "cannot be iterated")
 def iteration(Y, i):
     sum(Y)  # here

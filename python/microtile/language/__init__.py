@@ -9,8 +9,22 @@ def double(X, Y, *, width=256):
             Y[block * width + i] = 2 * X[block * width + i]
 """
 
+from typing import TYPE_CHECKING
+
 from ._buffer import Buffer, Region
-from ._control import If, Kernel, Parallel, Pipelined, let, num_cores, serial, split_index, sum_splits, unroll
+from ._control import (
+    If,
+    Kernel,
+    Parallel,
+    Persistent,
+    Pipelined,
+    let,
+    num_cores,
+    serial,
+    split_index,
+    sum_splits,
+    unroll,
+)
 from ._expr import Expr, Type
 from ._math import (
     abs,
@@ -83,6 +97,7 @@ __all__ = [
     "If",
     "Kernel",
     "Parallel",
+    "Persistent",
     "Pipelined",
     "Region",
     "Type",
@@ -154,3 +169,7 @@ __all__ = [
     "uint32",
     "unroll",
 ]
+
+# A type checker would take this to mean that every name exists.
+if not TYPE_CHECKING:
+    from ._foreign_words import refuse_word as __getattr__  # noqa: F401

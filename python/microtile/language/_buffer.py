@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import Any, NoReturn, TypeAlias, overload
 
 from .. import _core
-from ._expr import Expr, Type, Value, binary, node, wrap
+from ._expr import Expr, Type, Value, binary, is_value, node, shown, wrap
 from ._trace import active, check_owner, current
 
 _Index: TypeAlias = "Expr | int"
@@ -77,6 +77,8 @@ class Region:
         return Region(self._buffer, region, shape)
 
     def _refuse_arithmetic(self, *other: object) -> NoReturn:
+        if not self.shape:
+            raise TypeError(f"{self!r} is an array: read its one element as {self._buffer.name}[()]")
         raise TypeError(
             f"{self!r} is not one number, and tiles have no arithmetic: compute on its elements, inside "
             "`for i, j in T.Parallel(m, n):`"
@@ -84,6 +86,16 @@ class Region:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse_arithmetic
     __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise TypeError(f"{self!r} has no @: write T.gemm(a, b, acc), which adds a @ b to a fragment")
+
+    @property
+    def T(self) -> NoReturn:
+        raise AttributeError(
+            f"{self!r} has no transposed view: pass transpose_A or transpose_B to T.gemm, or "
+            "transpose=True to T.copy"
+        )
 
     def __iter__(self) -> NoReturn:
         # Python would otherwise subscript it with 0, 1, 2 and so on, for ever.
@@ -188,6 +200,8 @@ class Element(Expr):
 def region(value: object, what: str) -> _core.Region:
     place = value._origin if isinstance(value, Element) else value
     if not isinstance(place, Region):
-        left_out = ": test an optional argument with `is not None`" if value is None else ""
-        raise TypeError(f"{what} must be a buffer, a slice of one or an origin, got {value!r}{left_out}")
+        advice = ": to set a tile to a number, write T.fill" if is_value(value) else ""
+        if value is None:
+            advice = ": test an optional argument with `is not None`"
+        raise TypeError(f"{what} must be a buffer, a slice of one or an origin, got {shown(value)}{advice}")
     return place._unwrap()

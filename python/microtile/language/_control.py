@@ -156,6 +156,16 @@ def unroll(start: Expr | int, stop: Expr | int | None = None, step: Expr | int =
     return [wrap(index) for index in builder().unrolled(*bounds)]
 
 
+def Persistent(start: Expr | int, stop: Expr | int, step: Expr | int) -> Loop:
+    """`serial`, with the promise that no two iterations store to one element of an argument.
+
+    Their stores then need no order, as when a block takes its share of a matrix's tiles.
+    """
+    return Loop(
+        "T.Persistent", lambda: _core.Builder.open_persistent(*_bounds("T.Persistent", start, stop, step))
+    )
+
+
 def Pipelined(start: Expr | int, stop: Expr | int | None = None, num_stages: int = 0) -> Loop:
     """Gives `serial`'s result, while copies into shared tiles may run `num_stages` iterations ahead.
 

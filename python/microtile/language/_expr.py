@@ -96,7 +96,7 @@ def plain_type(dtype: Any, user: str) -> Type:
 
 def _number(value: object) -> object:
     # NumPy's bool and the scalars of ml_dtypes are not registered as numbers.
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value
 
 
 def is_value(value: object) -> bool:
@@ -119,7 +119,13 @@ def node(value: object, what: str, beside: _core.Expr | None = None) -> _core.Ex
         return _core.Expr.integer(number).cast(dtype)
     if isinstance(value, Real):
         return _core.Expr.real(float(value))
-    raise TypeError(f"{what} must be one number or one element, got {value!r}")
+    raise TypeError(f"{what} must be one number or one element, got {shown(value)}")
+
+
+def shown(value: object) -> str:
+    if hasattr(value, "__dlpack__"):
+        return f"a {type(value).__name__}, which the kernel cannot see unless it is an argument"
+    return repr(value)
 
 
 def nodes(a: object, b: object, what: str) -> tuple[_core.Expr, _core.Expr]:
@@ -129,6 +135,26 @@ def nodes(a: object, b: object, what: str) -> tuple[_core.Expr, _core.Expr]:
 
 
 _ON_CONDITIONS = {"&": "&&", "|": "||", "^": "!="}
+
+_UFUNCS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "left_shift": "<<",
+    "right_shift": ">>",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
 
 
 def binary(operation: str, a: object, b: object) -> Expr:
@@ -160,8 +186,6 @@ class Expr:
     """
 
     __module__ = "microtile.language"
-    # Makes NumPy's scalars leave an operator to the reflected method.
-    __array_ufunc__ = None
 
     def __init__(self, node: _core.Expr) -> None:
         self._node = node
@@ -196,6 +220,21 @@ class Expr:
 
     def __ne__(self, other: object) -> Expr:  # type: ignore[override]
         return binary("!=", self, other) if is_value(other) else NotImplemented
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Expr:
+        """An operator comes here when a NumPy scalar is on its left."""
+        if ufunc.__name__ not in _UFUNCS or method != "__call__" or options:
+            raise TypeError(
+                f"np.{ufunc.__name__} cannot take a value that is known only when the kernel runs: write "
+                "T.exp, T.max or another function of the language"
+            )
+        return binary(_UFUNCS[ufunc.__name__], *inputs)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is one number and cannot be unpacked: T.Parallel and T.Kernel give one index for each "
+            "extent that they are given"
+        )
 
     def __divmod__(self, other: Value) -> tuple[Expr, Expr]:
         return self // other, self % other
@@ -279,7 +318,8 @@ def static_int(value: Any, what: str) -> int:
             "argument, and loop over the run-time size with T.serial"
         )
     if not isinstance(number, Integral):
-        raise TypeError(f"{what} must be an integer, got {value!r}")
+        advice = ": divide with //" if isinstance(number, float) else ""
+        raise TypeError(f"{what} must be an integer, got {value!r}{advice}")
     if int(number).bit_length() > 31:
         raise ValueError(f"{what} must fit in 32 bits, got {number}")
     return int(number)

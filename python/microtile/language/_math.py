@@ -63,8 +63,12 @@ def exp(value: Value) -> Expr:
 
 
 def exp2(value: Value) -> Expr:
-    """`exp(value * log(2))`, so a whole power of two may be off in its last bits."""
-    return exp(binary("*", value, math.log(2)))
+    """Exact for a whole exponent, as code that computes scales expects."""
+    whole = clamp(round(value), -200, 200)
+    # Two factors reach the subnormals, and each is a normal number.
+    exponent = cast(whole, "int32")
+    low, high = (reinterpret((n + 127) << 23, "float32") for n in (exponent >> 1, (exponent + 1) >> 1))
+    return exp((value - whole) * math.log(2)) * low * high
 
 
 def log(value: Value) -> Expr:

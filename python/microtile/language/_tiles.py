@@ -181,7 +181,7 @@ def _element(element: Expr, word: str) -> _core.Region:
 
 
 def atomic_add(element: Expr, value: Value) -> None:
-    """Inside `Parallel`, adds to an element of an argument that other blocks update too."""
+    """Adds to an element of an argument that other blocks update too."""
     _element(element, "T.atomic_add").atomic_add(node(value, "the value of T.atomic_add"))
 
 

@@ -68,7 +68,7 @@ class Trace:
         outer, _thread.trace = _thread.trace, self
         try:
             body()
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
             _name_the_line(error)
             raise
         finally:
