@@ -1,4 +1,4 @@
-"""Times the portable GEMM of examples/kernels on a GPU, beside cuBLAS and with the method of `microtile bench`.
+"""Times the portable GEMM example on a GPU beside cuBLAS, with the method of `microtile bench`.
 
 python benchmarks/portable_gemm.py 128x256x64x4 128x128x64x3 --size 4096x8192x8192 -b bfloat16
 """

@@ -13,17 +13,20 @@ Buffer make(BufferNode node) { return Buffer(std::make_shared<const BufferNode>(
 
 }  // namespace
 
-Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape, TileLayout layout) {
+Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape, TileLayout layout,
+                 Location where) {
   BufferNode node{.name = std::move(name),
                   .type = type,
                   .space = space,
                   .shape = {shape.begin(), shape.end()},
-                  .tile_layout = layout};
+                  .tile_layout = layout,
+                  .where = where};
   if (type.is_scaled()) {
     std::vector<int> blocks = shape;
     blocks.back() = static_cast<int>(ceildiv(shape.back(), type.format().block));
-    node.data = make_tile(node.name + "_data", type.dtype(), space, shape, layout);
-    node.scales = make_tile(node.name + "_scales", type.format().scale, space, blocks);
+    node.data = make_tile(node.name + "_data", type.dtype(), space, shape, layout, where);
+    node.scales =
+        make_tile(node.name + "_scales", type.format().scale, space, blocks, TileLayout::automatic, where);
   }
   return make(std::move(node));
 }
@@ -32,7 +35,7 @@ Buffer make_array(std::string name, const ArraySignature& signature) {
   BufferNode node{
       .name = std::move(name), .type = signature.dtype, .space = Space::global, .signature = signature};
   for (int axis = 0; axis < signature.rank; ++axis) {
-    node.shape.push_back(variable(fmt::format("{}_size{}", node.name, axis), {0, ExprNode::kUnbounded},
+    node.shape.push_back(variable(fmt::format("{}_size{}", node.name, axis), {0, kAnyValue.high},
                                   signature.huge ? DType::int64 : DType::int32));
     node.strides.push_back(axis == signature.unit_axis
                                ? Expr(1)
@@ -76,7 +79,7 @@ Buffer turned(const Buffer& buffer) {
 void turn_tile(const Buffer& tile) {
   std::vector<int> shape = tile_shape(tile);
   std::iter_swap(shape.end() - 2, shape.end() - 1);
-  tile->viewed = make_tile(tile->name, tile->type, tile->space, shape, tile->tile_layout);
+  tile->viewed = make_tile(tile->name, tile->type, tile->space, shape, tile->tile_layout, tile->where);
   tile->may_turn = false;
 }
 
@@ -95,7 +98,8 @@ Expr checked_index(const Buffer& buffer, const Expr& index) {
 
 std::vector<Expr> checked_indices(const Buffer& buffer, std::vector<Expr> indices) {
   if (std::ssize(indices) != buffer.rank())
-    refuse("{} takes {} indices, got {}", buffer->name, buffer.rank(), indices.size());
+    refuse("{} takes {} {}, got {}", buffer->name, buffer.rank(), buffer.rank() == 1 ? "index" : "indices",
+           indices.size());
   for (Expr& index : indices) index = checked_index(buffer, index);
   return indices;
 }

@@ -69,6 +69,8 @@ struct BufferNode {
   std::vector<AxisTiling> tiling;
 
   TileLayout tile_layout = TileLayout::automatic;
+  /// Where the program allocates a tile; null for one that the compiler adds.
+  Location where{};
   // Statements know only blocks along the last axis. A program sees the others through a view, which swaps
   // the last two axes of this buffer. A scaled tile may become a view until it is first used.
   mutable Buffer viewed;
@@ -76,7 +78,7 @@ struct BufferNode {
 };
 
 Buffer make_tile(std::string name, Type type, Space space, const std::vector<int>& shape,
-                 TileLayout layout = TileLayout::automatic);
+                 TileLayout layout = TileLayout::automatic, Location where = {});
 Buffer make_array(std::string name, const ArraySignature& signature);
 /// `factor` may be absent.
 Buffer make_scaled_array(std::string name, const Format& format, Buffer data, Buffer scales, Buffer factor);

@@ -46,6 +46,9 @@ bool is_one(const Expr& a) { return is_constant(a, 1) || (a->op == Op::constant 
 /// A simpler expression with the same value, if there is one.
 Expr simplify(Op op, const Expr& a, const Expr& b) {
   const auto right = as_constant(b);
+  // NVRTC 13.0 miscompiles (x % 16) / 2 in nested loops if the remainder changes nothing, so none may be
+  // left.
+  const bool is_below = right && a->range.low >= 0 && a->range.high < static_cast<double>(*right);
   const auto inner = a->args.size() == 2 ? as_constant(a->args[1]) : std::nullopt;
   switch (op) {
     case Op::add:
@@ -60,11 +63,13 @@ Expr simplify(Op op, const Expr& a, const Expr& b) {
       break;
     case Op::div:
       if (is_one(b)) return a;
+      if (is_below) return constant(a.dtype(), 0);
       // An unsigned product may have wrapped.
       if (right > 0 && inner && a->op == Op::mul && *inner % *right == 0 && a.dtype() != DType::uint32)
         return a->args[0] * (a->args[1] / b);
       break;
     case Op::mod:
+      if (is_below) return a;
       if (right > 0 && known_divisor(a) % *right == 0) return constant(a.dtype(), 0);
       break;
     case Op::sub:

@@ -62,6 +62,7 @@ struct Interval {
   double low;
   double high;
 };
+constexpr Interval kAnyValue{-0x1p64, 0x1p64};
 
 /// Nodes are shared, and a variable is its node: names are only for printing.
 struct ExprNode {
@@ -76,12 +77,10 @@ struct ExprNode {
   Buffer buffer;
   // What is known of an integer's values, given that no signed arithmetic overflows.
   std::int64_t divisor = 1;
-  Interval range{-kUnbounded, kUnbounded};
+  Interval range = kAnyValue;
   /// How many nodes the longest path down from this one has, and how many it has when written out.
   int depth = 1;
   double size = 1;
-
-  static constexpr double kUnbounded = 0x1p64;
 };
 
 /// Works out `divisor`, `range`, `depth` and `size` from the operands'.

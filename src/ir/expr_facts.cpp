@@ -50,14 +50,13 @@ Interval type_range(DType dtype) {
 }
 
 Interval range_of(const ExprNode& node) {
-  constexpr Interval kUnknown{-ExprNode::kUnbounded, ExprNode::kUnbounded};
   if (node.op == Op::constant) return {static_cast<double>(node.integer), static_cast<double>(node.integer)};
   if (node.op == Op::variable) return node.range;
-  if (node.op == Op::load) return kUnknown;
+  if (node.op == Op::load) return kAnyValue;
   const Interval a = node.args[node.op == Op::select ? 1 : 0]->range;
   const Interval b = node.args.back()->range;
   switch (node.op) {
-    case Op::cast: return node.dtype == DType::boolean ? kUnknown : a;
+    case Op::cast: return node.dtype == DType::boolean ? kAnyValue : a;
     case Op::within: return {0, b.high - 1};
     case Op::add: return {a.low + b.low, a.high + b.high};
     case Op::sub: return {a.low - b.high, a.high - b.low};
@@ -66,7 +65,7 @@ Interval range_of(const ExprNode& node) {
       return {low, high};
     }
     case Op::div:
-      if (b.low < 0) return kUnknown;
+      if (b.low < 0) return kAnyValue;
       return {std::trunc(a.low / std::max(a.low < 0 ? b.low : b.high, 1.0)),
               std::trunc(a.high / std::max(a.high < 0 ? b.high : b.low, 1.0))};
     case Op::mod: {
@@ -78,14 +77,14 @@ Interval range_of(const ExprNode& node) {
     case Op::select: return {std::min(a.low, b.low), std::max(a.high, b.high)};
     case Op::shift_left:
     case Op::shift_right: {
-      if (b.low != b.high) return kUnknown;
+      if (b.low != b.high) return kAnyValue;
       const double factor = std::exp2(node.op == Op::shift_left ? b.low : -b.low);
       return {std::floor(a.low * factor), std::floor(a.high * factor)};
     }
     case Op::bit_and:
-      if (a.low < 0 && b.low < 0) return kUnknown;
+      if (a.low < 0 && b.low < 0) return kAnyValue;
       return {0, std::min(a.low < 0 ? b.high : a.high, b.low < 0 ? a.high : b.high)};
-    default: return kUnknown;
+    default: return kAnyValue;
   }
 }
 

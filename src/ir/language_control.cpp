@@ -35,7 +35,7 @@ Buffer allocate(const std::vector<int>& shape, Type type, ir::Space space, std::
     refuse(where, "the last axis of {} must be a multiple of {} for {}, got {}: use {}", name, unit,
            type.name(), shape.back(), round_up(shape.back(), unit));
   }
-  Buffer tile = ir::make_tile(std::move(name), type, space, shape, layout);
+  Buffer tile = ir::make_tile(std::move(name), type, space, shape, layout, where);
   tile->may_turn = type.is_scaled();
   return tile;
 }
@@ -72,7 +72,8 @@ Loop::Loop(Kind kind, const Expr& start, const Expr& stop, const Expr& step, int
   if (step.constant().value_or(1) < 1)
     refuse(where, "a loop's step must be positive, got {}: count up, and subtract the index", step->integer);
   if (stages < 0 || stages > ir::kMostStages)
-    refuse(where, "num_stages must be 1 to {}, or 0 for as many as fit, got {}", ir::kMostStages, stages);
+    refuse(where, "num_stages must be positive, or 0 for as many as fit, and at most {}, got {}",
+           ir::kMostStages, stages);
   const Expr first = cast(dtype, start);
   const Expr end = cast(dtype, stop);
   const Expr stride = cast(dtype, step);

@@ -41,7 +41,8 @@ Copy make_copy(Region src, Region dst, bool transposes, Location where) {
   src = spelled_out(std::move(src), src_rank, where);
   if (transposes) {
     if (src.shape.size() < 2)
-      refuse(where, "a transpose takes two axes or three, and this part of {} has one", src.buffer->name);
+      refuse(where, "a transpose takes two axes or three, and this part of {} has one: leave out transpose",
+             src.buffer->name);
     for (const Buffer& side : {src.buffer, dst.buffer}) {
       if (side->type.bits() >= 8) continue;
       refuse(where,
@@ -51,7 +52,7 @@ Copy make_copy(Region src, Region dst, bool transposes, Location where) {
     }
     src = swapped(std::move(src));
   }
-  match_shapes(src, dst, where);
+  match_shapes(src, dst, transposes ? "leave out transpose" : "pass transpose=True to a copy", where);
   if (src.buffer->type.is_scaled() && dst.buffer->type.is_scaled()) {
     if (src.buffer->may_turn && !dst.buffer->may_turn) carry_block_axis(dst, src, where);
     carry_block_axis(src, dst, where);
@@ -83,8 +84,11 @@ std::variant<Expr, Region> along_axis(const Coefficient& coefficient, const Copy
   Region vector = squeezed(spelled_out(*given, 1, where), 1);
   const int length = axis < 0 ? 1 : copy.src.shape[axis];
   if (is_packed(vector) || vector.shape.size() > 1 || (vector.shape[0] > 1 && vector.shape[0] != length)) {
-    refuse(where, "{} takes one number or {} plain ones along one axis, got {} of {} ({}): subscript it",
-           what, length, vector.shape, vector.buffer->name, vector.buffer->type.name());
+    refuse(where,
+           "{} takes one number or {} plain ones, one for each {} of {}, got {} of {} ({}): subscript it, or "
+           "multiply inside Parallel",
+           what, length, axis + 1 == std::ssize(copy.src.shape) ? "column" : "row", copy.src.buffer->name,
+           vector.shape, vector.buffer->name, vector.buffer->type.name());
   }
   if (vector.shape[0] == 1) return cast(DType::float32, Element(vector.buffer, vector.origin));
   const Region& array = copy.dst.buffer->space == Space::global ? copy.dst : copy.src;
@@ -153,9 +157,11 @@ void dequantize(const Region& src, const Region& dst, const DequantizeOptions& o
   const Type from = src.buffer.dtype();
   const Type to = dst.buffer.dtype();
   if (to.is_scaled() || !(from.is_scaled() || is_integer(from.dtype()))) {
-    refuse(where,
-           "dequantize goes from a scaled or integer type to a plain one, got {} ({}) and {} ({}): use copy",
-           src.buffer->name, from.name(), dst.buffer->name, to.name());
+    refuse(where, "dequantize goes from a scaled or integer type to a plain one, got {} ({}) and {} ({}): {}",
+           src.buffer->name, from.name(), dst.buffer->name, to.name(),
+           !to.is_scaled()    ? "use copy"
+           : from.is_scaled() ? "go to a plain tile, and quantize that"
+                              : "use quantize");
   }
   if (from.is_scaled() && (options.scale.index() != 0 || options.offset.index() != 0))
     refuse(where, "{} is {} and has its own scales: leave out scale and offset", src.buffer->name,

@@ -16,6 +16,7 @@ Region matrix(const Region& given, Location where) {
     refuse(where, "gemm takes matrices, but {} has shape {}{}", region.buffer->name, region.shape,
            region.shape.size() > 2 ? ": pass one matrix of it, such as tile[b]" : ": give it two axes");
   }
+  check_extents(region, where);
   return region;
 }
 
@@ -27,6 +28,36 @@ Region k_major(const Region& given, bool is_k_major, std::string_view advice, Lo
   if ((type.is_scaled() || type.bits() < 8) && buffer_axis(operand, 1) != operand.buffer.rank() - 1)
     refuse(where, "the blocks of {} ({}) must run along K: {}", operand.buffer->name, type.name(), advice);
   return operand;
+}
+
+/// Refuses shapes that do not fit, and looks for the flags with which they would.
+void check_shapes(const Region& a, const Region& b, const Region& acc, const GemmOptions& options,
+                  Location where) {
+  const auto fits = [&](bool turns_a, bool turns_b) {
+    return a.shape[turns_a ? 0 : 1] == b.shape[turns_b ? 1 : 0] &&
+           acc.shape == std::vector{a.shape[turns_a ? 1 : 0], b.shape[turns_b ? 0 : 1]};
+  };
+  const bool turns_a = options.transpose_A;
+  const bool turns_b = options.transpose_B;
+  if (fits(turns_a, turns_b)) return;
+  const int m = a.shape[turns_a ? 1 : 0];
+  const int k = a.shape[turns_a ? 0 : 1];
+  const int n = b.shape[turns_b ? 0 : 1];
+  const int depth = b.shape[turns_b ? 1 : 0];
+  const auto flag = [](char operand, bool value) {
+    return fmt::format("transpose_{}={}", operand, value ? "True" : "False");
+  };
+  const std::string advice =
+      fits(turns_a, !turns_b)    ? "pass " + flag('B', !turns_b)
+      : fits(!turns_a, turns_b)  ? "pass " + flag('A', !turns_a)
+      : fits(!turns_a, !turns_b) ? fmt::format("pass {} and {}", flag('A', !turns_a), flag('B', !turns_b))
+      : k == depth               ? fmt::format("give {} shape [{}, {}]", acc.buffer->name, m, n)
+                   : fmt::format("give {} shape [{}, {}]", b.buffer->name, turns_b ? n : k, turns_b ? k : n);
+  refuse(
+      where,
+      "gemm got {} as [M, K] = [{}, {}], {} as [N, K] = [{}, {}] and {} as [M, N] = {}: {} must agree, so {}",
+      a.buffer->name, m, k, b.buffer->name, n, depth, acc.buffer->name, acc.shape,
+      k == depth ? "M and N" : "K", advice);
 }
 
 void reduce(const Region& given_src, const Region& given_dst, ReduceOp op, ReduceOptions options,
@@ -79,6 +110,7 @@ void reduce(const Region& given_src, const Region& given_dst, ReduceOp op, Reduc
 void gemm(const Region& a, const Region& b, const Region& acc, GemmOptions options, Location where) {
   Builder& builder = Builder::current();
   builder.latest = where;
+  check_shapes(matrix(a, where), matrix(b, where), matrix(acc, where), options, where);
   Mma mma{k_major(a, !options.transpose_A,
                   options.transpose_A ? "drop transpose_A" : "pass transpose_A, or give it as [M, K]", where),
           k_major(b, options.transpose_B,

@@ -130,15 +130,17 @@ Region squeezed(Region region, std::size_t rank) {
   return region;
 }
 
-void match_shapes(Region& src, Region& dst, Location where) {
+void match_shapes(Region& src, Region& dst, std::string_view transpose_advice, Location where) {
   const std::pair given(src, dst);
   if (!align(src, dst)) {
     src = squeezed(given.first, 1);
     dst = squeezed(given.second, 1);
     if (!align(src, dst)) {
-      refuse(where,
-             "cannot copy {} of {} to {} of {}: the shapes must agree, so slice one side or give its origin",
-             shape_text(given.first), src.buffer->name, shape_text(given.second), dst.buffer->name);
+      std::vector<int> turned = given.first.shape;
+      if (turned.size() > 1) std::iter_swap(turned.end() - 2, turned.end() - 1);
+      refuse(where, "cannot copy {} of {} to {} of {}: the shapes must agree, so {}", shape_text(given.first),
+             src.buffer->name, shape_text(given.second), dst.buffer->name,
+             turned == given.second.shape ? transpose_advice : "slice one side or give its origin");
     }
   }
   for (int axis = 0; axis < box_rank(src); ++axis) {
@@ -153,12 +155,16 @@ void match_shapes(Region& src, Region& dst, Location where) {
   }
 }
 
-Region resolved(Region region, Location where) {
+void check_extents(const Region& region, Location where) {
   if (std::count(region.shape.begin(), region.shape.end(), 0) > 0) {
     refuse(where, "this part of {} has shape {}, and needs constant lengths, such as i : i + 64",
            region.buffer->name, shape_text(region));
   }
   check_box(region.shape, "a region of " + region.buffer->name, where);
+}
+
+Region resolved(Region region, Location where) {
+  check_extents(region, where);
   const int rank = region.buffer.rank();
   if (const Buffer memory = stored(region.buffer); memory != region.buffer) {
     region.buffer = memory;

@@ -35,11 +35,14 @@ Region spelled_out(Region region, std::size_t rank, Location where);
 Region swapped(Region region);
 /// Drops the axes of one index, from the front, while there are more than `rank`.
 Region squeezed(Region region, std::size_t rank);
-/// Gives the two sides of a copy, spelled out, one known shape.
-void match_shapes(Region& src, Region& dst, Location where);
+/// Gives the two sides of a copy, spelled out, one known shape. The advice is for a source that would fit if
+/// its last axes were swapped.
+void match_shapes(Region& src, Region& dst, std::string_view transpose_advice, Location where);
 /// The region as a statement holds it. It must be spelled out, with known extents.
 Region resolved(Region region, Location where);
 
+/// Refuses a box whose extents are not all known.
+void check_extents(const Region& region, Location where);
 void check_box(const std::vector<int>& shape, std::string_view what, Location where);
 
 }  // namespace microtile::ir

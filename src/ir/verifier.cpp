@@ -78,9 +78,21 @@ class Verifier {
 
   void check_scope(const Expr& node) const {
     if (node->op == Op::load) check_length(node);
-    if (node->op == Op::variable && !scope_.contains(node.get())) {
-      refuse(where_, "{} is used outside the loop or scope that defines it", node->name);
-    }
+    if (node->op != Op::variable || scope_.contains(node.get())) return;
+    std::string what = node->name;
+    walk(kernel_.body, [&](const Stmt& stmt) {
+      const auto* loop = stmt.as<For>();
+      const auto* map = stmt.as<Map>();
+      const auto is_node = [&](const Expr& axis) { return same(axis, node); };
+      if ((loop != nullptr && is_node(loop->variable)) ||
+          (map != nullptr && std::any_of(map->axes.begin(), map->axes.end(), is_node)))
+        what = fmt::format("an index of the {} at line {}", loop != nullptr ? "loop" : "Parallel that stores",
+                           stmt.where.line);
+    });
+    refuse(where_,
+           "{} is used outside the loop or scope that defines it: move this inside, or carry the value in a "
+           "fragment",
+           what);
   }
 
   /// Bounds, conditions and origins are computed by every thread on its own, at different times.
@@ -92,7 +104,8 @@ class Verifier {
           (node->buffer->space != Space::global || contains(all_.writes, node->buffer))) {
         refuse(where_,
                "bounds, origins and conditions outside Parallel may read only arguments that the kernel does "
-               "not write, not {}: use if_then_else or If inside Parallel",
+               "not write, not {}: read it from the argument that it came from, or use if_then_else or If "
+               "inside Parallel",
                node->buffer->name);
       }
     });
@@ -120,9 +133,10 @@ class Verifier {
     const auto range = range_of(index);
     if (!range) return;
     if (range->low < 0 || range->high + extent > buffer->shape[axis]->integer) {
-      refuse(where_, "indices {} to {} leave axis {} of {}, whose shape is {}: keep them from 0 to {}",
+      refuse(where_, "indices {} to {} leave axis {} of {}, whose shape is {}: keep them from 0 to {}{}",
              range->low, range->high + extent - 1, axis, buffer->name, tile_shape(buffer),
-             buffer->shape[axis]->integer - 1);
+             buffer->shape[axis]->integer - 1,
+             range->high < 0 ? ", since negative ones do not count from the end" : "");
     }
   }
 
@@ -135,7 +149,9 @@ class Verifier {
     const int byte = 8 / std::gcd(8, type.bits());
     const int unit = type.is_scaled() ? type.format().block : byte;
     if (known_divisor(region.origin.back()) % unit != 0) {
-      refuse(where_, "a region of {} ({}) must start at a known multiple of {} along {}: step by {}",
+      refuse(where_,
+             "a region of {} ({}) must start at a known multiple of {} along {}: step by {}, and multiply an "
+             "index that is read from memory by it",
              buffer->name, type.name(), unit, type.is_scaled() ? "its blocks" : "its last axis",
              round_up(extents.back(), unit));
     }
@@ -202,8 +218,9 @@ class Verifier {
       if (map.update == Update::assign && map.shape[axis] > 1 && !uses(target, map.axes[axis]) &&
           !(map.condition.defined() && uses(map.condition, map.axes[axis]))) {
         refuse(where_,
-               "all {} points along axis {} write one element of {}: reduce them, or use an atomic update",
-               map.shape[axis], axis, map.dst->name);
+               "all {} points along axis {} write one element of {}: use reduce_sum or another reduction{}",
+               map.shape[axis], axis, map.dst->name,
+               map.dst->space == Space::global ? ", or atomic_add" : "");
       }
     }
     if (map.update != Update::assign) check_atomic(map.dst, map.update);
@@ -221,9 +238,11 @@ class Verifier {
     if (acc->space != Space::fragment ||
         (acc->type != DType::float32 && !(has_integers && acc->type == DType::int32))) {
       refuse(where_,
-             "{} must be a float32 fragment to accumulate in, or an int32 one for two int8 operands: use "
-             "alloc_fragment",
-             acc->name);
+             "{} must be a float32 fragment to accumulate in, or an int32 one for two int8 operands, and it "
+             "is {}: {}",
+             acc->name, acc->type.name(),
+             acc->space == Space::fragment ? "make it float32, and convert it when you copy it out"
+                                           : "use alloc_fragment");
     }
     const std::vector<int> shape = tile_shape(acc);
     if (!mma.acc.axes.empty() || !std::equal(shape.end() - 2, shape.end(), mma.acc.shape.begin()) ||
@@ -246,13 +265,6 @@ class Verifier {
                "gemm takes real, scaled or 8-bit integer types, and {} is {}: copy it to a float32 tile",
                operand->buffer->name, type.name());
       }
-    }
-    if (mma.a.shape[1] != mma.b.shape[1] || mma.acc.shape != std::vector{mma.a.shape[0], mma.b.shape[0]}) {
-      refuse(where_, "gemm got {} as [M, K] = {}, {} as [N, K] = {} and {} as [M, N] = {}: {}",
-             mma.a.buffer->name, mma.a.shape, mma.b.buffer->name, mma.b.shape, acc->name, mma.acc.shape,
-             mma.a.shape[1] == mma.b.shape[1]
-                 ? fmt::format("give {} shape [{}, {}]", acc->name, mma.a.shape[0], mma.b.shape[0])
-                 : "K must agree, so check transpose_A and transpose_B");
     }
     for (const Buffer& argument : kernel_.arguments) {
       if (argument && argument->factor && contains(all_.reads, argument->data) &&

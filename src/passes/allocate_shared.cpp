@@ -45,6 +45,12 @@ class Allocator {
     return end + std::int64_t{barriers} * kBarrierBytes;
   }
 
+  const Buffer& largest() const {
+    return *std::max_element(tiles_.begin(), tiles_.end(), [](const Buffer& a, const Buffer& b) {
+      return shared_layout(a).bytes() < shared_layout(b).bytes();
+    });
+  }
+
   /// What the tiles that take the most room take.
   std::string describe_largest(const std::function<int(const Ring&)>& stages_of) const {
     constexpr std::size_t kListed = 4;
@@ -98,11 +104,13 @@ Kernel allocate_shared(Kernel kernel, int capacity) {
     while (fitting > 0 &&
            allocator.place([&](const Ring& ring) { return std::min(stages_of(ring), fitting); }) > capacity)
       --fitting;
+    // Blames the deepest ring if fewer stages would do, and else the largest tile.
     Location where = kernel.where;
+    if (fitting == 0 && allocator.largest()->where.file != nullptr) where = allocator.largest()->where;
     int most = 1;
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* loop = stmt.as<For>();
-      if (loop == nullptr || !loop->ring || kernel.rings[*loop->ring].stages <= most) return;
+      if (fitting == 0 || loop == nullptr || !loop->ring || kernel.rings[*loop->ring].stages <= most) return;
       most = kernel.rings[*loop->ring].stages;
       where = stmt.where;
     });
@@ -110,7 +118,7 @@ Kernel allocate_shared(Kernel kernel, int capacity) {
            largest,
            fitting > 0
                ? fmt::format("num_stages={} fits", fitting)
-               : fmt::format("use tiles of at most {}% of the size", std::int64_t{capacity} * 100 / bytes));
+               : fmt::format("use smaller tiles, at most {}% of these", std::int64_t{capacity} * 100 / bytes));
   }
   for (Ring& ring : kernel.rings) ring.stages = stages_of(ring);
   kernel.shared_bytes = static_cast<int>(bytes);

@@ -53,12 +53,13 @@ Expr exponent_byte(const Expr& peak, const DTypeInfo& element, ScaleRule rule) {
 void quantize(const Copy& copy, Location where) {
   const Format& format = copy.dst.buffer->type.format();
   const Region scales = scales_region(copy.dst);
+  const std::string& name = copy.dst.buffer->name;
   std::vector<int> whole_blocks = scales.shape;
   whole_blocks.back() *= format.block;
-  const Buffer values = T::alloc_fragment(whole_blocks, DType::float32, "values", where);
-  const Buffer peaks = T::alloc_fragment(scales.shape, DType::float32, "peaks", where);
-  const Buffer chosen = T::alloc_fragment(scales.shape, format.scale, "scales", where);
-  const Buffer multipliers = T::alloc_fragment(scales.shape, DType::float32, "multipliers", where);
+  const Buffer values = T::alloc_fragment(whole_blocks, DType::float32, name + "_values", where);
+  const Buffer peaks = T::alloc_fragment(scales.shape, DType::float32, name + "_peaks", where);
+  const Buffer chosen = T::alloc_fragment(scales.shape, format.scale, name + "_chosen", where);
+  const Buffer multipliers = T::alloc_fragment(scales.shape, DType::float32, name + "_multipliers", where);
   if (whole_blocks != copy.src.shape) T::clear(values, where);
   {
     const T::ParallelScope box(copy.src.shape, where);

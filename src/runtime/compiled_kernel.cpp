@@ -7,6 +7,7 @@
 
 #include "ir/printer.hpp"
 #include "ir/trace.hpp"
+#include "ir/verifier.hpp"
 #include "microtile/error.hpp"
 #include "runtime/disk_cache.hpp"
 #include "sim/core/host_code.hpp"
@@ -45,6 +46,9 @@ void check_signature(const State& kernel, std::span<const runtime::ArgumentSigna
 State::State(const runtime::Definition& program, std::span<const Argument> arguments,
              std::vector<runtime::ArgumentSignature> signature, Target target)
     : target(target), signature(std::move(signature)), traced(trace(program, arguments, this->signature)) {
+  ir::check_written_first(traced, ir::Space::fragment);
+  // A simulator also names the element and the thread.
+  if (target == hardware(target)) ir::check_written_first(traced, ir::Space::shared);
   if (target == Target::cpu) {
     report = executable.emplace(traced).report();
   } else {

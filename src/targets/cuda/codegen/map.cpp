@@ -1,5 +1,7 @@
 // A thread works through its points of a map in rounds. Each round is a run of points along the last axis,
 // whose memory is read and written as vectors.
+#include <fmt/ranges.h>
+
 #include <array>
 #include <numeric>
 
@@ -97,6 +99,7 @@ class MapEmitter {
     const int rounds =
         runs_ ? runs_->num_registers() : static_cast<int>(ceildiv(num_runs(), emitter_.num_threads));
     const int batch = choose_batch(rounds);
+    describe();
     out_.open("");
     if (batch == 0) {
       out_.unroll("round", rounds, 1,
@@ -105,7 +108,9 @@ class MapEmitter {
       // Fragments can only be indexed by constants.
       out_.open(fmt::format("{} for (int batch_start = 0; batch_start < {}; batch_start += {})",
                             runs_ || batch == rounds ? "UNROLL" : "ROLLED", rounds, batch));
-      emit_batch(out_.verbatim("batch_start"), batch);
+      emit_batch(out_.verbatim("batch_start", DType::int32, batch,
+                               {0, static_cast<double>(round_up(rounds, batch) - batch)}),
+                 batch);
       out_.close();
     }
     out_.close();
@@ -269,9 +274,7 @@ class MapEmitter {
 
   void whole_round(const Round& at) {
     if (moves_async()) {
-      const Access from = source(fetches_[0], at.start);
-      from.copy_async(destination(at.start));
-      return describe_move("cp.async", from);
+      return source(fetches_[0], at.start).copy_async(destination(at.start));
     }
     if (moves_into_packed_fragment()) {
       const Expr first = map_.layout->register_of(at.step);
@@ -291,7 +294,8 @@ class MapEmitter {
     }
     const auto for_each_round = [&](const std::function<void(const Round&, const std::string&)>& body) {
       out_.open(fmt::format("UNROLL for (int n = 0; n < {}; ++n)", batch));
-      in_round(first + out_.verbatim("n"), [&](const Round& at) { body(at, "[n]"); });
+      in_round(first + out_.verbatim("n", DType::int32, 1, {0, batch - 1.0}),
+               [&](const Round& at) { body(at, "[n]"); });
       out_.close();
     };
     for_each_round([&](const Round& at, const std::string& which) {
@@ -300,10 +304,29 @@ class MapEmitter {
     for_each_round([&](const Round& at, const std::string& which) { compute(at, which); });
   }
 
-  void describe_move(std::string_view how, const Access& from) {
-    if (map_.value->buffer->space != Space::global || map_.dst->space != Space::shared) return;
-    emitter_.describe(fmt::format("{} -> {}: {}, {} bytes at a time", map_.value->buffer->name,
-                                  map_.dst->name, how, from.width()));
+  /// Reports how the map reaches memory, unless it stays within registers.
+  void describe() {
+    const std::vector<Expr> start =
+        substituted(map_.axes, {{map_.axes.back().get(), map_.axes.back() * run_}});
+    std::vector<std::string> sources;
+    int loaded = 0;
+    visit(map_.value, [&](const Expr& node) {
+      if (node->op != Op::load) return;
+      if (!contains(sources, node->buffer->name)) sources.push_back(node->buffer->name);
+      if (node->buffer->space != Space::fragment)
+        loaded = std::max(loaded, static_cast<int>(ceildiv(node->buffer->type.bits(), 8)));
+    });
+    for (const Fetch& fetch : fetches_) loaded = std::max(loaded, source(fetch, start).width());
+    std::vector<std::string> steps;
+    if (loaded > 0) steps.push_back(fmt::format("{}-byte {}", loaded, moves_async() ? "cp.async" : "loads"));
+    if (writes_memory() && !moves_async())
+      steps.push_back(fmt::format("{}-byte {}", destination(start).width(),
+                                  map_.update == Update::assign ? "stores" : "atomics"));
+    if (steps.empty()) return;
+    emitter_.describe(fmt::format("{} -> {}: {}, by the {} threads",
+                                  sources.empty() ? "values" : fmt::format("{}", fmt::join(sources, ", ")),
+                                  map_.dst->name, fmt::join(steps, " and "),
+                                  emitter_.role == Role::stage ? "staging" : "computing"));
   }
 
   /// `expr`, a part of the map's value, at point `e` of a round.
@@ -333,7 +356,7 @@ class MapEmitter {
       to.update_atomically(map_.update, value_at(map_.value, at, 0, which));
     } else if (is_move()) {
       to.store(fetches_[0].name + which);
-      describe_move("loads and stores", source(fetches_[0], at.start));
+
     } else {
       out_.line("{} results;", to.run_type());
       compute_results(at, which);

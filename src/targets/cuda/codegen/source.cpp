@@ -87,12 +87,12 @@ void Source::unroll(const std::string& index, int stop, int step,
   if (stop <= step) return body(0);
   open(fmt::format("UNROLL for (int {0} = 0; {0} < {1}; {2})", index, stop,
                    step == 1 ? "++" + index : fmt::format("{} += {}", index, step)));
-  body(verbatim(index, DType::int32, step));
+  body(verbatim(index, DType::int32, step, {0, static_cast<double>(round_up(stop, step) - step)}));
   close();
 }
 
-Expr Source::verbatim(std::string text, DType dtype, std::int64_t multiple_of) {
-  Expr expr = ir::variable(std::move(text), dtype, multiple_of);
+Expr Source::verbatim(std::string text, DType dtype, std::int64_t multiple_of, ir::Interval range) {
+  Expr expr = ir::variable(std::move(text), range, dtype, multiple_of);
   verbatim_.emplace(expr.get(), expr);
   return expr;
 }
@@ -100,7 +100,7 @@ Expr Source::verbatim(std::string text, DType dtype, std::int64_t multiple_of) {
 Expr Source::define(const std::string& name, const Expr& value) {
   if (value->args.empty()) return value;
   line("const {} {} = {};", c_type(value.dtype()), name, text(value));
-  return verbatim(name, value.dtype(), ir::known_divisor(value));
+  return verbatim(name, value.dtype(), ir::known_divisor(value), value->range);
 }
 
 Expr Source::share(const Expr& value) {

@@ -33,7 +33,8 @@ class Source {
 
   /// An expression that prints as `text`, which is an identifier of the generator's own or a postfix
   /// expression.
-  ir::Expr verbatim(std::string text, DType dtype = DType::int32, std::int64_t multiple_of = 1);
+  ir::Expr verbatim(std::string text, DType dtype = DType::int32, std::int64_t multiple_of = 1,
+                    ir::Interval range = ir::kAnyValue);
   /// Declares a constant, unless `value` is as short as its name.
   ir::Expr define(const std::string& name, const ir::Expr& value);
   /// Declares a constant for each part of `value` that it uses twice, and returns what is left.
