@@ -94,6 +94,9 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
       out.line("mt::Run<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
     } else {
       out.line("mt::Registers<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
+      // Nothing else writes the padding, and instructions and reductions read it.
+      if (emitter.register_layout(tile).shape() != tile_shape(tile))
+        out.line("UNROLL for (int n = 0; n < {}; ++n) {}[n] = 0;", registers, out.name(tile));
     }
   }
   const auto& roles = emitter.kernel.body;
