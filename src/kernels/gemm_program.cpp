@@ -175,6 +175,17 @@ struct GemmProgram : Constants {
 
 }  // namespace
 
+void note_terms(const Queue& queue, const GemmProblem& problem) {
+  const Type a = type_of(problem.a);
+  const Type b = type_of(problem.b);
+  for (const Type type : {a, b}) {
+    const bool is_split =
+        type == DType::float32 ? problem.precision != Precision::fast : type == DType::float16 && a != b;
+    if (is_split)
+      queue.note(fmt::format("{} is split into bfloat16 terms, each of which is multiplied", type.name()));
+  }
+}
+
 void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles& tiles,
                  const std::optional<TileFilter>& filter) {
   const Constants constants{tiles, problem.activation, problem.accumulate, problem.precision,

@@ -46,8 +46,12 @@ struct TileFilter {
 void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles& tiles,
                  const std::optional<TileFilter>& filter = std::nullopt);
 
+/// Says which dense operands a GPU multiplies as several bfloat16 terms.
+void note_terms(const Queue& queue, const GemmProblem& problem);
+
 // Each target's choice of tiles and pre-passes.
 void gemm_cpu(const Queue& queue, const GemmProblem& problem);
 void gemm_sm90(const Queue& queue, const GemmProblem& problem);
+void gemm_sm120(const Queue& queue, const GemmProblem& problem);
 
 }  // namespace microtile::kernels

@@ -115,12 +115,7 @@ void gemm_sm90(const Queue& queue, const GemmProblem& problem) {
     if (obstacle.empty()) return gemm_folded(queue, problem);
     queue.note("runs on the 16-bit tensor cores: " + obstacle);
   }
-  for (const Type type : {a, b}) {
-    const bool is_split =
-        type == DType::float32 ? problem.precision != Precision::fast : type == DType::float16 && a != b;
-    if (is_split)
-      queue.note(fmt::format("{} is split into bfloat16 terms, each of which is multiplied", type.name()));
-  }
+  note_terms(queue, problem);
 
   // Only one operand can be converted in registers. Converting the other in the kernel is repeated for every
   // tile.

@@ -1,0 +1,27 @@
+// The plan for GPUs whose matrix units take block-scaled operands. It is one kernel with no pre-pass: what
+// the unit cannot take is decoded in registers.
+#pragma once
+
+#include <string>
+
+#include "kernels/gemm_program.hpp"
+
+namespace microtile::kernels {
+
+struct NativeGpu {
+  /// Why no instruction multiplies these two formats; empty if one does.
+  std::string (*obstacle)(const Format& a, const Format& b);
+  int shared_bytes;
+  /// How many threads compute a tile of the full size.
+  int threads;
+  /// The step along K is shortened until this many stages fit, and the ring is no deeper than `most_stages`.
+  int wanted_stages;
+  int most_stages;
+  /// A step covers this many scales of a row if it can, since they are fetched together.
+  int scales_per_step;
+  bool persistent;
+};
+
+void gemm_native(const Queue& queue, const GemmProblem& problem, const NativeGpu& gpu);
+
+}  // namespace microtile::kernels
