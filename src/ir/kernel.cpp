@@ -59,6 +59,9 @@ void collect(const Stmt& stmt, Accesses& found) {
                         [&](const Mma& mma) {
                           add(found.reads, mma.a.buffer);
                           add(found.reads, mma.b.buffer);
+  for (const auto* scales : {&mma.a_scales, &mma.b_scales}) {
+    if (*scales) add(found.reads, (*scales)->buffer);
+  }
                           update(mma.acc.buffer, !mma.clear);
                         },
                         [&](const SumSplits& sum) {

@@ -89,11 +89,14 @@ struct Mma {
   Region acc;
   bool clear = false;
   Precision precision = Precision::high;
-  /// Once selected. The operation is then asynchronous, and `swapped` gives `b` to the instruction's first
+  /// Once selected. One that reads shared memory is asynchronous. `swapped` gives `b` to the instruction's first
   /// side. If that operand is a fragment, the other's columns are in the order in which its layout presents
   /// K.
   const MmaInstruction* instruction = nullptr;
   bool swapped = false;
+  /// For an instruction that applies scales, `a` and `b` are only codes, and these are parts of fragments.
+  std::optional<Region> a_scales;
+  std::optional<Region> b_scales;
 };
 
 /// The last split receives the sum over all splits, added in their order.

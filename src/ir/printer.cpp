@@ -141,8 +141,11 @@ class Printer {
                        reduce.axis, reduce.run);
   }
   std::string describe(const Mma& mma) {
-    return fmt::format("mma {} {} {} * {}^T, {}{}", text(mma.acc), mma.clear ? "=" : "+=", text(mma.a),
-                       text(mma.b), mma.instruction ? mma.instruction->name : name(mma.precision),
+    const auto side = [&](const Region& codes, const std::optional<Region>& scales) {
+      return scales ? fmt::format("({} by {})", text(codes), text(*scales)) : text(codes);
+    };
+    return fmt::format("mma {} {} {} * {}^T, {}{}", text(mma.acc), mma.clear ? "=" : "+=", side(mma.a, mma.a_scales),
+                       side(mma.b, mma.b_scales), mma.instruction ? std::string_view(mma.instruction->name) : name(mma.precision),
                        mma.swapped ? ", swapped" : "");
   }
   std::string describe(const SumSplits& sum) { return "sum_splits " + text(sum.fragment); }

@@ -11,32 +11,16 @@ namespace {
 using namespace ir;
 
 constexpr int kDefaultThreads = 256;
-constexpr int kMostGroups = 4;
 constexpr int kMaxAccumulatorRegisters = 192;
 constexpr int kRegistersPerCore = 65536;
 /// What an instruction needs beside its sums.
 constexpr int kOperandRegisters = 30;
-/// What a group that only loads keeps, and a computing thread needs beside its sums.
-constexpr int kLeastRegisters = 40;
+/// What a computing thread needs beside its sums.
+constexpr int kWorkingRegisters = 40;
 constexpr int kMostReorderedRows = 16;
 
-bool fits(const MmaPlan& plan) {
-  // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
-  const int share = kRegistersPerCore / ((plan.groups + 1) * plan.instruction->threads) / 8 * 8;
-  return plan.width() <= plan.instruction->n_max &&
-         plan.accumulator_registers() <= kMaxAccumulatorRegisters &&
-         plan.registers(plan.width()) + kOperandRegisters <= share;
-}
-
-bool fits_some_groups(MmaPlan plan) {
-  for (plan.groups = 1; plan.groups <= kMostGroups; ++plan.groups) {
-    if (fits(plan)) return true;
-  }
-  return false;
-}
-
 std::int64_t padded_work(const MmaPlan& plan) {
-  return std::int64_t{plan.slabs()} * plan.groups * plan.columns() * plan.depth();
+  return std::int64_t{plan.slabs()} * plan.groups * plan.instruction->m * plan.columns() * plan.depth();
 }
 
 /// Whether values of this shape are reduced along their rows, or multiplied again from the left. Both are
@@ -57,7 +41,7 @@ bool works_along_rows(const Kernel& kernel, const std::vector<int>& shape) {
 int MmaPlan::slabs() const {
   return static_cast<int>(ceildiv(first.shape[0], std::int64_t{instruction->m} * groups));
 }
-int MmaPlan::columns() const { return static_cast<int>(round_up(second.shape[0], instruction->n_step)); }
+int MmaPlan::columns() const { return static_cast<int>(round_up(second.shape[0], column_step())); }
 int MmaPlan::depth() const { return static_cast<int>(round_up(first.shape[1], instruction->k)); }
 
 int MmaPlan::terms(const Region& operand) const {
@@ -69,12 +53,13 @@ int MmaPlan::terms(const Region& operand) const {
 }
 
 bool MmaPlan::reads_first_in_place() const {
-  return !converts(first) && !pairs_rows &&
+  return !instruction->takes_only_registers() && !converts(first) && !pairs_rows &&
          first.shape == std::vector{slabs() * groups * instruction->m, depth()} && instruction->reads(first);
 }
 
 bool MmaPlan::reads_second_in_place() const {
-  if (converts(second) || second.shape != std::vector{columns(), depth()}) return false;
+  if (instruction->takes_only_registers()) return !converts(second);
+ if (converts(second) || second.shape != std::vector{columns(), depth()}) return false;
   const int step = width();
   for (int column = 0; column < columns(); column += step) {
     if (!instruction->reads(part_of(second, {column, 0}, {step, depth()}))) return false;
@@ -84,14 +69,14 @@ bool MmaPlan::reads_second_in_place() const {
 
 bool MmaPlan::decodes_first() const {
   const Type type = first.buffer->type;
-  return type.is_scaled() && first.axes.empty() && first.shape[1] % type.format().block == 0;
+  return instruction->widens && type.is_scaled() && first.axes.empty() && first.shape[1] % type.format().block == 0;
 }
 
 /// In the instruction's order of K, the threads of a row take turns every two elements, and picking those out
 /// of packed words is most of the cost of decoding. Any order will do if both operands agree, and a second
 /// operand with few rows is cheap to rearrange.
 bool MmaPlan::reorders() const {
-  return decodes_first() && !converts(second) && second.buffer->space == Space::shared && slabs() == 1 &&
+  return decodes_first() && !instruction->takes_only_registers() && !converts(second) && second.buffer->space == Space::shared && slabs() == 1 &&
          second.shape[0] == columns() && columns() <= kMostReorderedRows && depth() % (2 * kReorderSpan) == 0;
 }
 
@@ -113,96 +98,110 @@ bool MmaPlan::promotes() const {
 
 int MmaPlan::width() const {
   int width = columns();
-  while (promotes() && width > instruction->n_step &&
+  while (promotes() && width > column_step() &&
          (columns() % width != 0 || slabs() * registers(width) > kMaxPartialRegisters)) {
-    width -= instruction->n_step;
+    width -= column_step();
   }
   return width;
 }
 
-MmaPlan MmaPlanner::plan(const Mma& mma, bool swapped, int groups) const {
+MmaPlan MmaPlanner::plan(const Mma& mma, bool swapped, Grid grid) const {
+  const Region& first = swapped ? mma.b : mma.a;
+  const Region& second = swapped ? mma.a : mma.b;
   const auto takes_all = [&](const MmaInstruction& row) {
-    return mma.a.buffer->type == row.operand && mma.b.buffer->type == row.operand &&
-           mma.acc.buffer->type == row.sum && (row.promote_every == 0 || mma.precision != Precision::highest);
+    return first.buffer->type == row.first.type && second.buffer->type == row.second.type && mma.acc.buffer->type == row.sum &&
+           (row.promote_every == 0 || mma.precision != Precision::highest);
   };
-  const auto match = std::find_if(table_.begin(), table_.end(), takes_all);
-  return {match == table_.end() ? &table_.front() : &*match,
-          swapped,
-          swapped ? mma.b : mma.a,
-          swapped ? mma.a : mma.b,
-          mma.precision,
-          mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1,
-          groups};
+  const auto table = unit_.instructions;
+  const auto match = std::find_if(table.begin(), table.end(), takes_all);
+  return {match == table.end() ? &table.front() : &*match, swapped, first, second, mma.precision,
+          mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1, grid.groups, grid.column_groups};
 }
 
 MmaPlan MmaPlanner::plan(const Mma& mma) const {
   const Orientation& orientation = orientations_.at(mma.acc.buffer.get());
-  MmaPlan chosen = plan(mma, orientation.swapped, groups_);
+  MmaPlan chosen = plan(mma, orientation.swapped, grid_);
   chosen.pairs_rows = orientation.pairs_rows;
   return chosen;
 }
 
+bool MmaPlanner::fits(const MmaPlan& plan) const {
+  const MmaInstruction& instruction = *plan.instruction;
+  const int threads = plan.groups * plan.column_groups * instruction.threads;
+  if (instruction.takes_only_registers()) return plan.accumulator_registers() + kWorkingRegisters <= unit_.registers(threads);
+  // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
+  const int share = kRegistersPerCore / (threads + instruction.threads) / 8 * 8;
+  return plan.width() <= instruction.n_max && plan.accumulator_registers() <= kMaxAccumulatorRegisters &&
+         plan.registers(plan.width()) + kOperandRegisters <= share;
+}
+
 MmaPlanner::Orientation MmaPlanner::orient(const Kernel& kernel, const Buffer& acc) const {
   const bool keeps_rows = works_along_rows(kernel, tile_shape(acc));
-  bool converts_b = true;
+  bool pairs_rows = !unit_.instructions.front().takes_only_registers();
   const auto cost = [&](bool swapped) {
     bool is_too_large = false;
     std::int64_t work = 0;
     int staged = 0;
     for (const Stmt& stmt : products_) {
-      if (stmt.as<Mma>()->acc.buffer != acc) continue;
-      const MmaPlan option = plan(*stmt.as<Mma>(), swapped, 1);
-      is_too_large |= !fits_some_groups(option);
+      const Mma& mma = *stmt.as<Mma>();
+      if (mma.acc.buffer != acc) continue;
+      is_too_large |= std::none_of(grids_.begin(), grids_.end(), [&](Grid grid) { return fits(plan(mma, swapped, grid)); });
+      const MmaPlan option = plan(mma, swapped, {1, 1});
       work += padded_work(option);
       staged += option.reads_second_in_place() ? 0 : option.columns();
-      converts_b &= option.converts(stmt.as<Mma>()->b);
+      pairs_rows &= option.converts(mma.b);
     }
     return std::tuple(is_too_large, work, swapped && keeps_rows, staged, swapped == (staged == 0));
   };
   const bool swapped = cost(true) < cost(false);
-  return {swapped, swapped && converts_b};
+  return {swapped, swapped && pairs_rows};
 }
 
-MmaPlanner::MmaPlanner(const Kernel& kernel, std::span<const MmaInstruction> table) : table_(table) {
+MmaPlanner::MmaPlanner(const Kernel& kernel, const MatrixUnit& unit) : unit_(unit) {
+  const MmaInstruction& usual = unit.instructions.front();
+  for (int threads = unit.thread_step; threads <= unit.max_threads; threads += unit.thread_step) {
+    const int count = threads / usual.threads;
+    for (int across = 1; across <= (usual.takes_only_registers() ? count : 1); ++across) {
+      if (count % across == 0) grids_.push_back({count / across, across});
+    }
+  }
   walk(kernel.body, [&](const Stmt& stmt) {
     if (stmt.as<Mma>() != nullptr) products_.push_back(stmt);
   });
+  bool keeps_rows = false;
   for (const Stmt& stmt : products_) {
     const Buffer& acc = stmt.as<Mma>()->acc.buffer;
     if (!orientations_.contains(acc.get())) orientations_[acc.get()] = orient(kernel, acc);
+    keeps_rows |= works_along_rows(kernel, tile_shape(acc));
   }
 
-  const int group = table.front().threads;
-  const int hint = std::max((kernel.threads > 0 ? kernel.threads : kDefaultThreads) / group, 1);
-  // Of the counts that pad least and leave room for all sums, the most within the hint.
-  const auto cost = [&](int groups) {
-    groups_ = groups;
+  const int hint = std::max(kernel.threads > 0 ? kernel.threads : kDefaultThreads, unit.thread_step);
+  // Of the grids that pad least and leave room for all sums, the largest within the hint, and the squarest.
+  const auto cost = [&](Grid grid) {
+    grid_ = grid;
     bool is_too_large = false;
     std::int64_t work = 0;
+    int fetched = 0;
     std::unordered_map<const BufferNode*, int> registers;
     for (const Stmt& stmt : products_) {
       const MmaPlan option = plan(*stmt.as<Mma>());
       is_too_large |= !fits(option);
       work += padded_work(option);
+      fetched += option.slabs() * option.instruction->m + option.columns() / grid.column_groups;
       registers[stmt.as<Mma>()->acc.buffer.get()] = option.accumulator_registers();
     }
-    int spilled = kLeastRegisters - std::min((kRegistersPerCore / group - kLeastRegisters) / groups,
-                                             kMaxAccumulatorRegisters + kLeastRegisters);
+    int spilled = kWorkingRegisters - unit.registers(threads());
     for (const auto& entry : registers) spilled += entry.second;
-    return std::tuple(is_too_large, std::max(spilled, 0), work, groups > hint ? groups : -groups);
+    return std::tuple(is_too_large, std::max(spilled, 0), work, keeps_rows && grid.column_groups > 1,
+                      threads() > hint ? threads() : -threads(), fetched);
   };
-  int best = 1;
-  for (int groups = 2; groups <= kMostGroups; ++groups) best = cost(groups) < cost(best) ? groups : best;
-  groups_ = best;
+  grid_ = *std::min_element(grids_.begin(), grids_.end(), [&](Grid a, Grid b) { return cost(a) < cost(b); });
 
   for (const Stmt& stmt : products_) {
     const Buffer& acc = stmt.as<Mma>()->acc.buffer;
     if (const MmaPlan chosen = plan(*stmt.as<Mma>()); !fits(chosen)) {
-      refuse(stmt.where,
-             "{} {} needs {} registers in each of {} threads, too many for {}: use a smaller tile, such as "
-             "[128, {}]",
-             acc->name, tile_shape(acc), chosen.accumulator_registers(), threads(), chosen.instruction->name,
-             chosen.instruction->n_max);
+      refuse(stmt.where, "{} {} needs {} registers in each of {} threads, too many for {}: use a smaller tile, such as [128, 256]",
+             acc->name, tile_shape(acc), chosen.accumulator_registers(), threads(), chosen.instruction->name);
     }
   }
 }

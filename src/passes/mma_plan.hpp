@@ -1,7 +1,6 @@
 // Which instruction serves each Mma, which operand takes its first side, and how many threads share the work.
 #pragma once
 
-#include <span>
 #include <unordered_map>
 
 #include "ir/instruction.hpp"
@@ -18,23 +17,28 @@ struct MmaPlan {
   Precision precision;
   /// How many matrices the accumulator holds.
   int layers;
+  /// How many groups of threads share out the rows of the first operand, and of the second.
   int groups = 1;
+ int column_groups = 1;
   /// Each thread takes neighbouring rows of the first operand, which makes the result's stores wider.
   bool pairs_rows = false;
 
   /// How many instructions each group needs to cover the rows of the first operand.
   int slabs() const;
-  int columns() const;
+  /// The second operand's rows are padded to a multiple of this.
+ int column_step() const { return instruction->n_step * column_groups; }
+ int columns() const;
   int depth() const;
   /// What `width` columns of one slab take in each thread.
-  int registers(int width) const { return instruction->m * width / instruction->threads; }
+  int registers(int width) const { return instruction->m * width / column_groups / instruction->threads; }
   int accumulator_registers() const { return layers * slabs() * registers(columns()); }
 
-  bool converts(const ir::Region& operand) const { return operand.buffer->type != instruction->operand; }
+  /// Whether the instruction applies the scales itself.
+  bool is_native() const { return instruction->first.type.is_scaled(); }
+  bool converts(const ir::Region& operand) const { return !is_native() && operand.buffer->type != instruction->first.type; }
   /// How many numbers of the instruction's type add up to each of an operand's.
   int terms(const ir::Region& operand) const;
-  /// Whether the instruction reads an operand where it lies. If not, the first goes through registers and the
-  /// second through a shared tile.
+  /// Whether an operand is read where it lies. If not, the first goes through registers and the second through a shared tile.
   bool reads_first_in_place() const;
   bool reads_second_in_place() const;
   /// Whether the first operand's codes and scales are taken into registers as they are, and decoded there.
@@ -53,25 +57,32 @@ constexpr int kMaxPartialRegisters = 64;
 class MmaPlanner {
  public:
   /// Refuses a kernel whose accumulators no number of threads can hold.
-  MmaPlanner(const ir::Kernel& kernel, std::span<const ir::MmaInstruction> table);
+  MmaPlanner(const ir::Kernel& kernel, const ir::MatrixUnit& unit);
 
-  int threads() const { return groups_ * table_.front().threads; }
+  int threads() const { return grid_.groups * grid_.column_groups * unit_.instructions.front().threads; }
   MmaPlan plan(const ir::Mma& mma) const;
 
  private:
-  /// What all the products that add to one fragment must agree on.
+  struct Grid {
+ int groups;
+ int column_groups;
+};
+
+/// What all the products that add to one fragment must agree on.
   struct Orientation {
     bool swapped;
     bool pairs_rows;
   };
 
-  MmaPlan plan(const ir::Mma& mma, bool swapped, int groups) const;
+  MmaPlan plan(const ir::Mma& mma, bool swapped, Grid grid) const;
+ bool fits(const MmaPlan& plan) const;
   Orientation orient(const ir::Kernel& kernel, const ir::Buffer& acc) const;
 
-  std::span<const ir::MmaInstruction> table_;
+  const ir::MatrixUnit& unit_;
+  std::vector<Grid> grids_;
   std::vector<ir::Stmt> products_;
   std::unordered_map<const ir::BufferNode*, Orientation> orientations_;
-  int groups_ = 1;
+  Grid grid_{};
 };
 
 }  // namespace microtile::passes

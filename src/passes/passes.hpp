@@ -11,9 +11,8 @@ namespace microtile::passes {
 
 using CopyPredicate = std::function<bool(const ir::Copy&)>;
 
-/// Rewrites each Mma into conversions and the instructions of `table`, whose first row must take bfloat16.
-/// Settles the thread count, and the layouts of the fragments that instructions touch.
-ir::Kernel select_instructions(ir::Kernel kernel, std::span<const ir::MmaInstruction> table);
+/// Rewrites each Mma into conversions and the instructions of `unit`. Settles the thread count, and the layouts of the fragments that instructions touch.
+ir::Kernel select_instructions(ir::Kernel kernel, const ir::MatrixUnit& unit);
 
 /// Lets a batched copy write zeros for the matrices that its source lacks, where their place in the tile is
 /// never written otherwise. Such a copy may run ahead.

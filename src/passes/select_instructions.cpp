@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "ir/trace.hpp"
@@ -78,31 +81,38 @@ class Lowering {
 
   void add(const std::function<void()>& statements) { append(result_, build(statements)); }
 
-  /// Repeats an instruction's layout `count` times along its columns, and over all rows of the first operand.
-  RegisterLayout tiled(RegisterLayout layout, int count) const {
-    auto& rows = layout.axes[0];
-    if (plan_.pairs_rows) {
-      std::stable_partition(rows.begin(), rows.end(),
-                            [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
-    }
+  /// Repeats an instruction's layout `count` times along its last axis, and over the rows of all groups.
+  static RegisterLayout tiled(RegisterLayout layout, int count, Digit groups, int repeats) {
     layout.axes[1].push_back(register_digit(count, layout.num_registers()));
-    const int per_slab = layout.num_registers();
-    rows.push_back(thread_digit(plan_.groups, instruction_.threads));
-    rows.push_back(register_digit(plan_.slabs(), per_slab));
+    layout.axes[0].insert(layout.axes[0].end(), {groups, register_digit(repeats, layout.num_registers())});
     return layout.select({0, 1});
   }
 
+  RegisterLayout over_first(RegisterLayout layout, int count) const {
+    if (plan_.pairs_rows) {
+      std::stable_partition(layout.axes[0].begin(), layout.axes[0].end(), [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
+    }
+    return tiled(std::move(layout), count, thread_digit(plan_.groups, instruction_.threads), plan_.slabs());
+  }
+
+  Digit column_groups() const { return thread_digit(plan_.column_groups, plan_.groups * instruction_.threads); }
+
+  RegisterLayout over_second(RegisterLayout layout, int count) const {
+    return tiled(std::move(layout), count, column_groups(), plan_.width() / plan_.column_step());
+  }
+
   RegisterLayout accumulator_layout(int n) const {
-    return tiled(instruction_.accumulator, n / instruction_.n_step).select(oriented(0, 1));
+    RegisterLayout layout = instruction_.accumulator;
+    layout.axes[1].push_back(column_groups());
+    return over_first(std::move(layout), n / plan_.column_step()).select(oriented(0, 1));
   }
 
   void assign(const Buffer& fragment, const RegisterLayout& layout) {
     kernel_.register_layouts[fragment.get()] = layout;
   }
 
-  RegisterLayout first_layout(int depth) const {
-    return tiled(instruction_.first, static_cast<int>(ceildiv(depth, instruction_.k)));
-  }
+  int steps(int depth) const { return static_cast<int>(ceildiv(depth, instruction_.k)); }
+  RegisterLayout first_layout(int depth) const { return over_first(instruction_.first.data, steps(depth)); }
 
   /// Gives each thread consecutive elements of a span. Codes that lie half a word apart share a register.
   RegisterLayout reordered_layout() const {
@@ -113,7 +123,7 @@ class Lowering {
     const int bits = plan_.first.buffer->type.bits();
     if (bits < 8 && 8 % bits == 0) {
       auto [near, far] =
-          *split_digits({digits.begin() + 1, digits.end()}, info(instruction_.operand).bits / bits);
+          *split_digits({digits.begin() + 1, digits.end()}, instruction_.first.type.bits() / bits);
       near.push_back(digits.front());
       near.insert(near.end(), far.begin(), far.end());
       digits = std::move(near);
@@ -123,7 +133,7 @@ class Lowering {
 
   Region reordered(const Region& operand) {
     const Buffer tile =
-        make_tile(operand.buffer->name + "_reordered", instruction_.operand, Space::shared, operand.shape);
+        make_tile(operand.buffer->name + "_reordered", instruction_.first.type, Space::shared, operand.shape);
     const RegisterLayout natural = first_layout(kReorderSpan);
     add([&] {
       for (const auto& [row, column] : T::Parallel({operand.shape[0], operand.shape[1]}, where_)) {
@@ -140,12 +150,11 @@ class Lowering {
   /// The terms of an operand, in the instruction's type, and padded with zeros to its grid.
   std::vector<Region> convert(const Region& operand, Space space) {
     // A fragment's layout pads it.
-    const std::vector<int> shape =
-        space == Space::fragment ? operand.shape : std::vector{plan_.columns(), plan_.depth()};
+    const std::vector<int> shape = space == Space::fragment || instruction_.takes_only_registers() ? operand.shape : std::vector{plan_.columns(), plan_.depth()};
     const int terms = plan_.terms(operand);
     std::vector<Region> converted;
     for (int term = 0; term < terms; ++term) {
-      const Buffer tile = make_tile(operand.buffer->name + "_wide", instruction_.operand, space, shape);
+      const Buffer tile = make_tile(operand.buffer->name + "_wide", instruction_.first.type, space, shape);
       if (space == Space::fragment)
         assign(tile, plan_.reorders() ? reordered_layout() : first_layout(shape[1]));
       converted.emplace_back(tile);
@@ -197,6 +206,7 @@ class Lowering {
 
   void multiply(const std::vector<Region>& second, int column, int width, int first_k, int depth,
                 const Region& acc, bool clear) {
+    if (instruction_.takes_only_registers()) return multiply_in_registers(second, column, width, first_k, depth, acc, clear);
     const int batch = batch_depth(depth);
     // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
     const bool has_room = plan_.slabs() * plan_.registers(plan_.columns()) <= kMaxPartialRegisters / 2;
@@ -211,15 +221,86 @@ class Lowering {
       const Region& source = sources[(k - first_k) / batch];
       const std::vector<Region> first =
           plan_.reads_first_in_place() ? std::vector{source} : convert(source, Space::fragment);
-      // Small terms go first, while the sum is too small to truncate them.
-      for (int i = static_cast<int>(first.size()) - 1; i >= 0; --i) {
-        for (int j = std::min(static_cast<int>(second.size()) - 1, kLastTermSum - i); j >= 0; --j) {
-          const auto sides = oriented(first[i], part_of(second[j], {column, k}, {width, batch}));
-          result_.push_back({Mma{sides[0], sides[1], acc, std::exchange(clear, false), mma_.precision,
-                                 &instruction_, plan_.swapped},
-                             where_});
-        }
+      std::vector<Region> parts;
+      parts.reserve(second.size());
+      for (const Region& term : second) parts.push_back(part_of(term, {column, k}, {width, batch}));
+      add_products(first, parts, acc, std::exchange(clear, false));
+    }
+  }
+
+  void add_products(const std::vector<Region>& first, const std::vector<Region>& second, const Region& acc, bool clear) {
+    // Small terms go first, while the sum is too small to truncate them.
+    for (int i = static_cast<int>(first.size()) - 1; i >= 0; --i) {
+      for (int j = std::min(static_cast<int>(second.size()) - 1, kLastTermSum - i); j >= 0; --j) {
+        const auto sides = oriented(first[i], second[j]);
+        result_.push_back({Mma{sides[0], sides[1], acc, std::exchange(clear, false), mma_.precision, &instruction_, plan_.swapped}, where_});
       }
+    }
+  }
+
+  /// Loads the codes of a part of an operand into the register set numbered `set`.
+  Region load_codes(const Region& part, bool is_first, int set) {
+    const MmaSide& side = is_first ? instruction_.first : instruction_.second;
+    const Region codes = side.type.is_scaled() ? data_region(part) : part;
+    // A shorter part needs registers whose padding has stayed zero.
+    Buffer& tile = sets_[{codes.buffer.get(), is_first, set, part.shape}];
+    if (!tile) {
+      tile = make_tile(codes.buffer->name + "_set", side.byte_shift ? DType::uint8 : side.type.dtype(), Space::fragment, part.shape);
+      assign(tile, is_first ? first_layout(part.shape[1]) : over_second(side.data, steps(part.shape[1])));
+    }
+    if (!side.byte_shift) {
+      result_.push_back({Copy{codes, tile}, where_});
+      return tile;
+    }
+    add([&] {
+      const T::ParallelScope box(part.shape, where_);
+      T::Element(tile, box.axes()) = reinterpret(DType::uint8, value_at(codes, box.axes())) << *side.byte_shift;
+    });
+    return tile;
+  }
+
+  /// Loads all the scales of an operand, in whole words.
+  Buffer load_scales(const Region& operand, bool is_first) {
+    constexpr int kWordBytes = 4;
+    const RegisterLayout& layout = (is_first ? instruction_.first : instruction_.second).scales;
+    const auto count = static_cast<int>(round_up(steps(operand.shape[1]), kWordBytes / std::gcd(layout.num_registers(), kWordBytes)));
+    const Region scales = scales_region(operand);
+    Buffer tile = make_tile(scales.buffer->name + "_words", scales.buffer->type, Space::fragment, scales.shape);
+    assign(tile, is_first ? over_first(layout, count) : over_second(layout, count));
+    result_.push_back({Copy{scales, tile}, where_});
+    return tile;
+  }
+
+  /// Two sets of registers take turns: while one is multiplied, the other is on its way from shared memory.
+  void multiply_in_registers(const std::vector<Region>& second, int column, int width, int first_k, int depth, const Region& acc, bool clear) {
+    const auto part = [](const Region& operand, int row, int rows, int k, int length) {
+      return part_of(operand, {row, k}, {std::min(rows, operand.shape[0] - row), std::min(length, operand.shape[1] - k)});
+    };
+    const int rows = plan_.first.shape[0];
+    const int batch = plan_.decodes_first() ? std::max(instruction_.k, plan_.first.buffer->type.format().block) : instruction_.k;
+    std::vector<Buffer> scales;
+    if (plan_.is_native()) {
+      scales = {load_scales(part(plan_.first, 0, rows, first_k, depth), true), load_scales(part(second[0], column, width, first_k, depth), false)};
+    }
+    const auto fetch = [&](int step) {
+      const int k = first_k + step * batch;
+      const Region left = part(plan_.first, 0, rows, k, batch);
+      std::pair<std::vector<Region>, std::vector<Region>> sides;
+      sides.first = plan_.converts(left) ? convert(fetched(left), Space::fragment) : std::vector{load_codes(left, true, step % 2)};
+      for (const Region& term : second) sides.second.push_back(load_codes(part(term, column, width, k, batch), false, step % 2));
+      return sides;
+    };
+    auto next = fetch(0);
+    for (int step = 0; step * batch < depth; ++step) {
+      const auto sides = next;
+      if ((step + 1) * batch < depth) next = fetch(step + 1);
+      add_products(sides.first, sides.second, acc, std::exchange(clear, false));
+      if (scales.empty()) continue;
+      const int blocks = batch / instruction_.first.type.format().block;
+      const auto of_step = [&](const Buffer& tile) { return part(tile, 0, tile_shape(tile)[0], step * blocks, blocks); };
+      const auto regions = oriented(of_step(scales[0]), of_step(scales[1]));
+      result_.back().as<Mma>()->a_scales = regions[0];
+      result_.back().as<Mma>()->b_scales = regions[1];
     }
   }
 
@@ -229,12 +310,13 @@ class Lowering {
   const MmaInstruction& instruction_;
   Location where_;
   Block result_;
+ std::map<std::tuple<const BufferNode*, bool, int, std::vector<int>>, Buffer> sets_;
 };
 
 }  // namespace
 
-Kernel select_instructions(Kernel kernel, std::span<const MmaInstruction> table) {
-  const MmaPlanner planner(kernel, table);
+Kernel select_instructions(Kernel kernel, const MatrixUnit& unit) {
+  const MmaPlanner planner(kernel, unit);
   kernel.threads = planner.threads();
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     const auto* mma = stmt.as<Mma>();

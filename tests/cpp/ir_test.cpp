@@ -130,9 +130,9 @@ TEST(Expr, RefusesOneWithNoValue) {
 }
 
 TEST(RegisterLayout, MatchesTheFragmentsOfWgmma) {
-  for (const MmaInstruction& instruction : cuda::sm90_instructions()) {
+  for (const MmaInstruction& instruction : cuda::sm90_matrix_unit().instructions) {
     const int per_word = instruction.k == 16 ? 2 : 4;
-    ASSERT_EQ(instruction.first.num_registers(), 4 * per_word);
+    ASSERT_EQ(instruction.first.data.num_registers(), 4 * per_word);
     ASSERT_EQ(instruction.accumulator.num_registers(), instruction.n_step / 2);
     for (int thread = 0; thread < 128; ++thread) {
       const int row = thread / 32 * 16 + thread % 32 / 4;
@@ -141,7 +141,7 @@ TEST(RegisterLayout, MatchesTheFragmentsOfWgmma) {
         ASSERT_EQ(instruction.accumulator.coordinates(thread, word),
                   (std::vector{row + word / 2 * 8, 2 * quad + word % 2}));
         for (int e = 0; e < per_word; ++e) {
-          ASSERT_EQ(instruction.first.coordinates(thread, word * per_word + e),
+          ASSERT_EQ(instruction.first.data.coordinates(thread, word * per_word + e),
                     (std::vector{row + word % 2 * 8, per_word * quad + e + word / 2 * instruction.k / 2}));
         }
       }

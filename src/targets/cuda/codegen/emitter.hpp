@@ -68,7 +68,9 @@ std::string emit_kernel(Emitter& emitter, const std::string& entry);
 void emit_map(Emitter& emitter, const ir::Map& map);
 void emit_reduce(Emitter& emitter, const ir::Reduce& reduce);
 
-std::span<const ir::MmaInstruction> sm90_instructions();
+/// What each computing thread can have once the warpgroup that loads has given up its registers.
+int registers_beside_loader(int threads);
+const ir::MatrixUnit& sm90_matrix_unit();
 /// Decodes a scaled tile into the register operand of a matrix instruction.
 void emit_widening(Emitter& emitter, const ir::Copy& copy);
 void emit_mma(Emitter& emitter, const ir::Mma& mma);

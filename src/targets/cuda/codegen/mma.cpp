@@ -41,20 +41,20 @@ MmaInstruction wgmma(std::string_view name, DType operand, int promote_every = 0
   const auto rows = [](int stride) {
     return std::vector{thread_digit(8, 4), register_digit(2, stride), thread_digit(4, 32)};
   };
-  MmaInstruction row{
-      .name = name,
-      .operand = operand,
-      .sum = DType::float32,
-      .m = 64,
-      .k = 8 * per_word,
-      .n_step = 8,
-      .n_max = 256,
-      .threads = kWarpgroupSize,
-      .first = {{rows(per_word),
-                 {register_digit(per_word, 1), thread_digit(4, 1), register_digit(2, 2 * per_word)}}},
-      .accumulator = {{rows(2), {register_digit(2, 1), thread_digit(4, 1)}}},
-      .promote_every = promote_every,
-      .reads = has_descriptor};
+  const RegisterLayout first{{rows(per_word), {register_digit(per_word, 1), thread_digit(4, 1), register_digit(2, 2 * per_word)}}};
+  MmaInstruction row{.name = std::string(name),
+          .first = {operand, first},
+          .second = {operand},
+          .sum = DType::float32,
+          .m = 64,
+          .k = 8 * per_word,
+          .n_step = 8,
+          .n_max = 256,
+          .threads = kWarpgroupSize,
+          .accumulator = {{rows(2), {register_digit(2, 1), thread_digit(4, 1)}}},
+          .promote_every = promote_every,
+          .reads = has_descriptor,
+          .widens = true};
   if (is_integer(operand)) {
     // Past 32, these come only in every other width.
     row.sum = DType::int32;
@@ -65,7 +65,7 @@ MmaInstruction wgmma(std::string_view name, DType operand, int promote_every = 0
 }
 
 std::string ptx_name(const MmaInstruction& instruction, int n) {
-  const std::string_view type = instruction.name.substr(instruction.name.find('.') + 1);
+  const std::string type = instruction.name.substr(instruction.name.find('.') + 1);
   return fmt::format("m{0}n{1}k{2}.{3}32.{4}.{4}", instruction.m, n, instruction.k,
                      is_real(instruction.sum) ? 'f' : 's', type);
 }
@@ -75,7 +75,7 @@ std::string wrapper(Emitter& emitter, const MmaInstruction& instruction, const R
   const int n = b.shape[0];
   const bool from_registers = a.buffer->space == Space::fragment;
   const std::string function =
-      fmt::format("wgmma<{}, {}, {}, {}>", n, c_type(instruction.operand), is_turned(a), is_turned(b));
+      fmt::format("wgmma<{}, {}, {}, {}>", n, c_type(instruction.first.type.dtype()), is_turned(a), is_turned(b));
   const int sums = n / 2;
   std::vector<std::string> numbers;
   std::vector<std::string> constraints;
@@ -127,12 +127,20 @@ std::string descriptor(Emitter& emitter, const Region& operand, const Expr& row,
 
 }  // namespace
 
-std::span<const MmaInstruction> sm90_instructions() {
+int registers_beside_loader(int threads) {
+  constexpr int kRegistersPerCore = 65536;
+  constexpr int kKeptByLoader = 40;
+  constexpr int kMost = 232;
+  return std::min((kRegistersPerCore - kKeptByLoader * kWarpgroupSize) / threads, kMost);
+}
+
+const MatrixUnit& sm90_matrix_unit() {
   // FP8 sums keep about 14 bits.
   static const std::array table = {wgmma("wgmma.bf16", DType::bfloat16), wgmma("wgmma.f16", DType::float16),
                                    wgmma("wgmma.e4m3", DType::e4m3, 128),
                                    wgmma("wgmma.e5m2", DType::e5m2, 128), wgmma("wgmma.s8", DType::int8)};
-  return table;
+  static const MatrixUnit unit{table, kWarpgroupSize, 4 * kWarpgroupSize, registers_beside_loader};
+  return unit;
 }
 
 void emit_mma(Emitter& emitter, const Mma& mma) {
