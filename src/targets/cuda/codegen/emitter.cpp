@@ -1,8 +1,5 @@
 #include "targets/cuda/codegen/emitter.hpp"
 
-#include "ir/diagnostic.hpp"
-#include "targets/cuda/codegen/access.hpp"
-
 namespace microtile::cuda {
 
 using namespace ir;
@@ -16,15 +13,8 @@ constexpr int kMostBesideTwoGroups = 160;
 
 }  // namespace
 
-Emitter::Emitter(const Kernel& lowered)
-    : kernel(lowered),
-      where(lowered.where),
-      out([this](const Expr& load) { return read_element(*this, load); }, where),
-      written(accesses(lowered.body).writes) {
-  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) {
-    slots.push_back(out.verbatim(out.fresh_name("slot")));
-    phases.push_back(out.verbatim(out.fresh_name("phase")));
-  }
+Emitter::Emitter(const Kernel& lowered) : simt::Emitter(lowered, kWarpSize) {
+  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) phases.push_back(out.verbatim(out.fresh_name("phase")));
   for (const Stmt& top : kernel.body) {
     const RoleBody& of = *top.as<RoleBody>();
     walk(of.body, [&](const Stmt& stmt) {
@@ -66,22 +56,5 @@ int Emitter::threads_of(Role of) const {
   if (of == Role::stage) return helper_threads - threads_of(Role::load);
   return of == Role::load ? kWarpSize : kernel.threads;
 }
-
-Expr Emitter::slot_of(const Buffer& tile) const {
-  const Channel* channel = channel_of(kernel, tile);
-  return channel != nullptr ? slots[channel->ring] : 0;
-}
-
-const RegisterLayout& Emitter::register_layout(const Buffer& fragment) const {
-  const auto found = kernel.register_layouts.find(fragment.get());
-  if (found == kernel.register_layouts.end()) refuse(where, "{} is never written", fragment->name);
-  return found->second;
-}
-
-void Emitter::describe(std::string instruction) {
-  if (!contains(report.instructions, instruction)) report.instructions.push_back(std::move(instruction));
-}
-
-bool is_packed(const Buffer& fragment) { return fragment->type.bits() < 32; }
 
 }  // namespace microtile::cuda

@@ -6,67 +6,42 @@
 #include <vector>
 
 #include "ir/instruction.hpp"
-#include "targets/cuda/codegen/source.hpp"
 #include "targets/cuda/module.hpp"
+#include "targets/simt/emitter.hpp"
 
 namespace microtile::cuda {
 
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
 
-struct Emitter {
+using simt::c_type;
+using simt::is_packed;
+using simt::Source;
+
+struct Emitter : simt::Emitter {
   explicit Emitter(const ir::Kernel& lowered);
 
-  const ir::Kernel& kernel;
-  /// The statement being emitted.
-  ir::Location where;
-  Source out;
-  /// The arrays and tiles that the kernel writes.
-  std::vector<ir::Buffer> written;
-  /// Those that one of its matrix instructions reads.
+  /// The tiles that one of its matrix instructions reads.
   std::vector<ir::Buffer> mma_operands;
   bool has_bulk_stores = false;
   /// The threads of the load and stage roles: whole warpgroups, after those that compute.
   int helper_threads = 0;
-  /// The slot and the phase of each ring.
-  std::vector<ir::Expr> slots;
+  /// The phase of each ring.
   std::vector<ir::Expr> phases;
   std::vector<TensorMapSpec> tensor_maps;
   std::vector<std::string> tensor_map_names;
   /// Functions to define before the kernel, by name.
   std::map<std::string, std::string> helpers;
-  KernelReport report;
-
-  // The role being emitted.
-  ir::Role role = ir::Role::compute;
-  ir::Expr thread;
-  int num_threads = 0;
-  /// Whether the stage role, which is emitted before the compute role, copies asynchronously.
-  bool copies_async = false;
-  int mailboxes = 0;
+    int mailboxes = 0;
 
   int threads_of(ir::Role of) const;
   bool has_role(ir::Role of) const;
   /// What a computing thread should have to avoid spills.
   int wanted_registers() const;
-  /// Which copy of a shared tile is in use.
-  ir::Expr slot_of(const ir::Buffer& tile) const;
-  const ir::SharedLayout& shared_layout(const ir::Buffer& tile) const {
-    return kernel.shared_layouts.at(tile.get());
-  }
-  const ir::RegisterLayout& register_layout(const ir::Buffer& fragment) const;
-  /// Adds a line to the report, once.
-  void describe(std::string instruction);
-};
-
-/// Fragments of words are C arrays; narrower ones are packed.
-bool is_packed(const ir::Buffer& fragment);
+  };
 
 /// The whole translation unit.
 std::string emit_kernel(Emitter& emitter, const std::string& entry);
-
-void emit_map(Emitter& emitter, const ir::Map& map);
-void emit_reduce(Emitter& emitter, const ir::Reduce& reduce);
 
 /// What each computing thread can have once the warpgroup that loads has given up its registers.
 int registers_beside_loader(int threads);

@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "ir/placement.hpp"
-#include "targets/cuda/codegen/access.hpp"
+#include "targets/simt/access.hpp"
 
-namespace microtile::cuda {
+namespace microtile::simt {
 namespace {
 
 using namespace ir;
@@ -406,4 +406,4 @@ class MapEmitter {
 
 void emit_map(Emitter& emitter, const Map& map) { MapEmitter(emitter, map).emit(); }
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt

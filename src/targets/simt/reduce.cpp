@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "ir/placement.hpp"
-#include "targets/cuda/codegen/access.hpp"
+#include "targets/simt/access.hpp"
 
-namespace microtile::cuda {
+namespace microtile::simt {
 namespace {
 
 using namespace ir;
@@ -26,7 +26,7 @@ class ReduceEmitter {
         reduce_(reduce),
         dtype_(reduce.src->type.dtype()),
         source_(emitter.register_layout(reduce.src)),
-        runs_(split_runs(source_, reduce, kWarpSize).value()),
+        runs_(split_runs(source_, reduce, emitter.warp_size).value()),
         total_(out_.verbatim("total", dtype_)) {}
 
   void emit() {
@@ -87,7 +87,7 @@ class ReduceEmitter {
   void reduce_lanes() {
     for (const Digit& digit : runs_.within) {
       if (digit.kind != Digit::Kind::thread) continue;
-      for (int lanes = digit.stride; lanes < std::min(digit.stride * digit.extent, kWarpSize); lanes *= 2)
+      for (int lanes = digit.stride; lanes < std::min(digit.stride * digit.extent, emitter_.warp_size); lanes *= 2)
         add(out_.verbatim(fmt::format("__shfl_xor_sync(~0u, total, {})", lanes), dtype_));
     }
   }
@@ -119,4 +119,4 @@ class ReduceEmitter {
 
 void emit_reduce(Emitter& emitter, const Reduce& reduce) { ReduceEmitter(emitter, reduce).emit(); }
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt

@@ -1,10 +1,10 @@
-#include "targets/cuda/codegen/access.hpp"
+#include "targets/simt/access.hpp"
 
 #include <numeric>
 
 #include "ir/diagnostic.hpp"
 
-namespace microtile::cuda {
+namespace microtile::simt {
 namespace {
 
 using ir::Expr;
@@ -164,4 +164,4 @@ void Access::copy_async(const Access& to) const {
   emitter_.copies_async = true;
 }
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "targets/cuda/codegen/emitter.hpp"
+#include "targets/simt/emitter.hpp"
 
-namespace microtile::cuda {
+namespace microtile::simt {
 
 /// Whether `count` elements from `start` on are known to begin and end between bytes, as an Access must.
 bool is_whole_bytes(const ir::Buffer& buffer, const std::vector<ir::Expr>& start, int count);
@@ -51,4 +51,4 @@ class Access {
   int width_;
 };
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt

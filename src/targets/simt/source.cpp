@@ -1,11 +1,11 @@
-#include "targets/cuda/codegen/source.hpp"
+#include "targets/simt/source.hpp"
 
 #include <bit>
 #include <cmath>
 #include <iterator>
 #include <sstream>
 
-namespace microtile::cuda {
+namespace microtile::simt {
 namespace {
 
 using ir::Expr;
@@ -158,4 +158,4 @@ std::string Source::text(const Expr& expr, int outer_precedence) {
   return level < outer_precedence ? "(" + infix + ")" : infix;
 }
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt

@@ -8,11 +8,11 @@
 
 #include "ir/printer.hpp"
 
-namespace microtile::cuda {
+namespace microtile::simt {
 
 std::string c_type(DType dtype);
 
-/// CUDA C++ under construction.
+/// CUDA or HIP C++ under construction.
 class Source {
  public:
   /// Gives the text of a load.
@@ -61,4 +61,4 @@ class Source {
   std::size_t depth_ = 0;
 };
 
-}  // namespace microtile::cuda
+}  // namespace microtile::simt
