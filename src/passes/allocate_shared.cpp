@@ -116,9 +116,9 @@ Kernel allocate_shared(Kernel kernel, int capacity) {
     });
     refuse(where, "the tiles need {} bytes of shared memory and the limit is {} ({}): {}", bytes, capacity,
            largest,
-           fitting > 0
-               ? fmt::format("num_stages={} fits", fitting)
-               : fmt::format("use smaller tiles, at most {}% of these", std::int64_t{capacity} * 100 / bytes));
+           fitting > 0 ? fmt::format("num_stages={} fits", fitting)
+                       : fmt::format("use smaller tiles, at most {}% of these",
+                                     std::int64_t{capacity} * 100 / bytes));
   }
   for (Ring& ring : kernel.rings) ring.stages = stages_of(ring);
   kernel.shared_bytes = static_cast<int>(bytes);

@@ -59,7 +59,7 @@ bool MmaPlan::reads_first_in_place() const {
 
 bool MmaPlan::reads_second_in_place() const {
   if (instruction->takes_only_registers()) return !converts(second);
- if (converts(second) || second.shape != std::vector{columns(), depth()}) return false;
+  if (converts(second) || second.shape != std::vector{columns(), depth()}) return false;
   const int step = width();
   for (int column = 0; column < columns(); column += step) {
     if (!instruction->reads(part_of(second, {column, 0}, {step, depth()}))) return false;
@@ -69,15 +69,17 @@ bool MmaPlan::reads_second_in_place() const {
 
 bool MmaPlan::decodes_first() const {
   const Type type = first.buffer->type;
-  return instruction->widens && type.is_scaled() && first.axes.empty() && first.shape[1] % type.format().block == 0;
+  return instruction->widens && type.is_scaled() && first.axes.empty() &&
+         first.shape[1] % type.format().block == 0;
 }
 
 /// In the instruction's order of K, the threads of a row take turns every two elements, and picking those out
 /// of packed words is most of the cost of decoding. Any order will do if both operands agree, and a second
 /// operand with few rows is cheap to rearrange.
 bool MmaPlan::reorders() const {
-  return decodes_first() && !instruction->takes_only_registers() && !converts(second) && second.buffer->space == Space::shared && slabs() == 1 &&
-         second.shape[0] == columns() && columns() <= kMostReorderedRows && depth() % (2 * kReorderSpan) == 0;
+  return decodes_first() && !instruction->takes_only_registers() && !converts(second) &&
+         second.buffer->space == Space::shared && slabs() == 1 && second.shape[0] == columns() &&
+         columns() <= kMostReorderedRows && depth() % (2 * kReorderSpan) == 0;
 }
 
 /// Narrow codes are decoded by placing their bits, far too small, and one multiply by the scale and a large
@@ -109,13 +111,19 @@ MmaPlan MmaPlanner::plan(const Mma& mma, bool swapped, Grid grid) const {
   const Region& first = swapped ? mma.b : mma.a;
   const Region& second = swapped ? mma.a : mma.b;
   const auto takes_all = [&](const MmaInstruction& row) {
-    return first.buffer->type == row.first.type && second.buffer->type == row.second.type && mma.acc.buffer->type == row.sum &&
-           (row.promote_every == 0 || mma.precision != Precision::highest);
+    return first.buffer->type == row.first.type && second.buffer->type == row.second.type &&
+           mma.acc.buffer->type == row.sum && (row.promote_every == 0 || mma.precision != Precision::highest);
   };
   const auto table = unit_.instructions;
   const auto match = std::find_if(table.begin(), table.end(), takes_all);
-  return {match == table.end() ? &table.front() : &*match, swapped, first, second, mma.precision,
-          mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1, grid.groups, grid.column_groups};
+  return {match == table.end() ? &table.front() : &*match,
+          swapped,
+          first,
+          second,
+          mma.precision,
+          mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1,
+          grid.groups,
+          grid.column_groups};
 }
 
 MmaPlan MmaPlanner::plan(const Mma& mma) const {
@@ -128,7 +136,8 @@ MmaPlan MmaPlanner::plan(const Mma& mma) const {
 bool MmaPlanner::fits(const MmaPlan& plan) const {
   const MmaInstruction& instruction = *plan.instruction;
   const int threads = plan.groups * plan.column_groups * instruction.threads;
-  if (instruction.takes_only_registers()) return plan.accumulator_registers() + kWorkingRegisters <= unit_.registers(threads);
+  if (instruction.takes_only_registers())
+    return plan.accumulator_registers() + kWorkingRegisters <= unit_.registers(threads);
   // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
   const int share = kRegistersPerCore / (threads + instruction.threads) / 8 * 8;
   return plan.width() <= instruction.n_max && plan.accumulator_registers() <= kMaxAccumulatorRegisters &&
@@ -145,7 +154,8 @@ MmaPlanner::Orientation MmaPlanner::orient(const Kernel& kernel, const Buffer& a
     for (const Stmt& stmt : products_) {
       const Mma& mma = *stmt.as<Mma>();
       if (mma.acc.buffer != acc) continue;
-      is_too_large |= std::none_of(grids_.begin(), grids_.end(), [&](Grid grid) { return fits(plan(mma, swapped, grid)); });
+      is_too_large |= std::none_of(grids_.begin(), grids_.end(),
+                                   [&](Grid grid) { return fits(plan(mma, swapped, grid)); });
       const MmaPlan option = plan(mma, swapped, {1, 1});
       work += padded_work(option);
       staged += option.reads_second_in_place() ? 0 : option.columns();
@@ -200,7 +210,9 @@ MmaPlanner::MmaPlanner(const Kernel& kernel, const MatrixUnit& unit) : unit_(uni
   for (const Stmt& stmt : products_) {
     const Buffer& acc = stmt.as<Mma>()->acc.buffer;
     if (const MmaPlan chosen = plan(*stmt.as<Mma>()); !fits(chosen)) {
-      refuse(stmt.where, "{} {} needs {} registers in each of {} threads, too many for {}: use a smaller tile, such as [128, 256]",
+      refuse(stmt.where,
+             "{} {} needs {} registers in each of {} threads, too many for {}: use a smaller tile, such as "
+             "[128, 256]",
              acc->name, tile_shape(acc), chosen.accumulator_registers(), threads(), chosen.instruction->name);
     }
   }

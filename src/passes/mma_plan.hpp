@@ -19,15 +19,15 @@ struct MmaPlan {
   int layers;
   /// How many groups of threads share out the rows of the first operand, and of the second.
   int groups = 1;
- int column_groups = 1;
+  int column_groups = 1;
   /// Each thread takes neighbouring rows of the first operand, which makes the result's stores wider.
   bool pairs_rows = false;
 
   /// How many instructions each group needs to cover the rows of the first operand.
   int slabs() const;
   /// The second operand's rows are padded to a multiple of this.
- int column_step() const { return instruction->n_step * column_groups; }
- int columns() const;
+  int column_step() const { return instruction->n_step * column_groups; }
+  int columns() const;
   int depth() const;
   /// What `width` columns of one slab take in each thread.
   int registers(int width) const { return instruction->m * width / column_groups / instruction->threads; }
@@ -35,10 +35,13 @@ struct MmaPlan {
 
   /// Whether the instruction applies the scales itself.
   bool is_native() const { return instruction->first.type.is_scaled(); }
-  bool converts(const ir::Region& operand) const { return !is_native() && operand.buffer->type != instruction->first.type; }
+  bool converts(const ir::Region& operand) const {
+    return !is_native() && operand.buffer->type != instruction->first.type;
+  }
   /// How many numbers of the instruction's type add up to each of an operand's.
   int terms(const ir::Region& operand) const;
-  /// Whether an operand is read where it lies. If not, the first goes through registers and the second through a shared tile.
+  /// Whether an operand is read where it lies. If not, the first goes through registers and the second
+  /// through a shared tile.
   bool reads_first_in_place() const;
   bool reads_second_in_place() const;
   /// Whether the first operand's codes and scales are taken into registers as they are, and decoded there.
@@ -64,18 +67,18 @@ class MmaPlanner {
 
  private:
   struct Grid {
- int groups;
- int column_groups;
-};
+    int groups;
+    int column_groups;
+  };
 
-/// What all the products that add to one fragment must agree on.
+  /// What all the products that add to one fragment must agree on.
   struct Orientation {
     bool swapped;
     bool pairs_rows;
   };
 
   MmaPlan plan(const ir::Mma& mma, bool swapped, Grid grid) const;
- bool fits(const MmaPlan& plan) const;
+  bool fits(const MmaPlan& plan) const;
   Orientation orient(const ir::Kernel& kernel, const ir::Buffer& acc) const;
 
   const ir::MatrixUnit& unit_;

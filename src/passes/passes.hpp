@@ -11,8 +11,13 @@ namespace microtile::passes {
 
 using CopyPredicate = std::function<bool(const ir::Copy&)>;
 
-/// Rewrites each Mma into conversions and the instructions of `unit`. Settles the thread count, and the layouts of the fragments that instructions touch.
+/// Rewrites each Mma into conversions and the instructions of `unit`. Settles the thread count, and the
+/// layouts of the fragments that instructions touch.
 ir::Kernel select_instructions(ir::Kernel kernel, const ir::MatrixUnit& unit);
+
+/// Makes the blocks of a kernel that multiplies walk the last two axes of its grid in bands, so that those
+/// which run together share their operands in the cache.
+ir::Kernel band_blocks(ir::Kernel kernel);
 
 /// Lets a batched copy write zeros for the matrices that its source lacks, where their place in the tile is
 /// never written otherwise. Such a copy may run ahead.

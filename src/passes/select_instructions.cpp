@@ -90,12 +90,15 @@ class Lowering {
 
   RegisterLayout over_first(RegisterLayout layout, int count) const {
     if (plan_.pairs_rows) {
-      std::stable_partition(layout.axes[0].begin(), layout.axes[0].end(), [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
+      std::stable_partition(layout.axes[0].begin(), layout.axes[0].end(),
+                            [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
     }
     return tiled(std::move(layout), count, thread_digit(plan_.groups, instruction_.threads), plan_.slabs());
   }
 
-  Digit column_groups() const { return thread_digit(plan_.column_groups, plan_.groups * instruction_.threads); }
+  Digit column_groups() const {
+    return thread_digit(plan_.column_groups, plan_.groups * instruction_.threads);
+  }
 
   RegisterLayout over_second(RegisterLayout layout, int count) const {
     return tiled(std::move(layout), count, column_groups(), plan_.width() / plan_.column_step());
@@ -150,7 +153,9 @@ class Lowering {
   /// The terms of an operand, in the instruction's type, and padded with zeros to its grid.
   std::vector<Region> convert(const Region& operand, Space space) {
     // A fragment's layout pads it.
-    const std::vector<int> shape = space == Space::fragment || instruction_.takes_only_registers() ? operand.shape : std::vector{plan_.columns(), plan_.depth()};
+    const std::vector<int> shape = space == Space::fragment || instruction_.takes_only_registers()
+                                       ? operand.shape
+                                       : std::vector{plan_.columns(), plan_.depth()};
     const int terms = plan_.terms(operand);
     std::vector<Region> converted;
     for (int term = 0; term < terms; ++term) {
@@ -206,7 +211,8 @@ class Lowering {
 
   void multiply(const std::vector<Region>& second, int column, int width, int first_k, int depth,
                 const Region& acc, bool clear) {
-    if (instruction_.takes_only_registers()) return multiply_in_registers(second, column, width, first_k, depth, acc, clear);
+    if (instruction_.takes_only_registers())
+      return multiply_in_registers(second, column, width, first_k, depth, acc, clear);
     const int batch = batch_depth(depth);
     // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
     const bool has_room = plan_.slabs() * plan_.registers(plan_.columns()) <= kMaxPartialRegisters / 2;
@@ -228,12 +234,15 @@ class Lowering {
     }
   }
 
-  void add_products(const std::vector<Region>& first, const std::vector<Region>& second, const Region& acc, bool clear) {
+  void add_products(const std::vector<Region>& first, const std::vector<Region>& second, const Region& acc,
+                    bool clear) {
     // Small terms go first, while the sum is too small to truncate them.
     for (int i = static_cast<int>(first.size()) - 1; i >= 0; --i) {
       for (int j = std::min(static_cast<int>(second.size()) - 1, kLastTermSum - i); j >= 0; --j) {
         const auto sides = oriented(first[i], second[j]);
-        result_.push_back({Mma{sides[0], sides[1], acc, std::exchange(clear, false), mma_.precision, &instruction_, plan_.swapped}, where_});
+        result_.push_back({Mma{sides[0], sides[1], acc, std::exchange(clear, false), mma_.precision,
+                               &instruction_, plan_.swapped},
+                           where_});
       }
     }
   }
@@ -245,7 +254,8 @@ class Lowering {
     // A shorter part needs registers whose padding has stayed zero.
     Buffer& tile = sets_[{codes.buffer.get(), is_first, set, part.shape}];
     if (!tile) {
-      tile = make_tile(codes.buffer->name + "_set", side.byte_shift ? DType::uint8 : side.type.dtype(), Space::fragment, part.shape);
+      tile = make_tile(codes.buffer->name + "_set", side.byte_shift ? DType::uint8 : side.type.dtype(),
+                       Space::fragment, part.shape);
       assign(tile, is_first ? first_layout(part.shape[1]) : over_second(side.data, steps(part.shape[1])));
     }
     if (!side.byte_shift) {
@@ -254,7 +264,8 @@ class Lowering {
     }
     add([&] {
       const T::ParallelScope box(part.shape, where_);
-      T::Element(tile, box.axes()) = reinterpret(DType::uint8, value_at(codes, box.axes())) << *side.byte_shift;
+      T::Element(tile, box.axes()) = reinterpret(DType::uint8, value_at(codes, box.axes()))
+                                     << *side.byte_shift;
     });
     return tile;
   }
@@ -263,31 +274,40 @@ class Lowering {
   Buffer load_scales(const Region& operand, bool is_first) {
     constexpr int kWordBytes = 4;
     const RegisterLayout& layout = (is_first ? instruction_.first : instruction_.second).scales;
-    const auto count = static_cast<int>(round_up(steps(operand.shape[1]), kWordBytes / std::gcd(layout.num_registers(), kWordBytes)));
+    const auto count = static_cast<int>(
+        round_up(steps(operand.shape[1]), kWordBytes / std::gcd(layout.num_registers(), kWordBytes)));
     const Region scales = scales_region(operand);
-    Buffer tile = make_tile(scales.buffer->name + "_words", scales.buffer->type, Space::fragment, scales.shape);
+    Buffer tile =
+        make_tile(scales.buffer->name + "_words", scales.buffer->type, Space::fragment, scales.shape);
     assign(tile, is_first ? over_first(layout, count) : over_second(layout, count));
     result_.push_back({Copy{scales, tile}, where_});
     return tile;
   }
 
   /// Two sets of registers take turns: while one is multiplied, the other is on its way from shared memory.
-  void multiply_in_registers(const std::vector<Region>& second, int column, int width, int first_k, int depth, const Region& acc, bool clear) {
+  void multiply_in_registers(const std::vector<Region>& second, int column, int width, int first_k, int depth,
+                             const Region& acc, bool clear) {
     const auto part = [](const Region& operand, int row, int rows, int k, int length) {
-      return part_of(operand, {row, k}, {std::min(rows, operand.shape[0] - row), std::min(length, operand.shape[1] - k)});
+      return part_of(operand, {row, k},
+                     {std::min(rows, operand.shape[0] - row), std::min(length, operand.shape[1] - k)});
     };
     const int rows = plan_.first.shape[0];
-    const int batch = plan_.decodes_first() ? std::max(instruction_.k, plan_.first.buffer->type.format().block) : instruction_.k;
+    const int batch = plan_.decodes_first()
+                          ? std::max(instruction_.k, plan_.first.buffer->type.format().block)
+                          : instruction_.k;
     std::vector<Buffer> scales;
     if (plan_.is_native()) {
-      scales = {load_scales(part(plan_.first, 0, rows, first_k, depth), true), load_scales(part(second[0], column, width, first_k, depth), false)};
+      scales = {load_scales(part(plan_.first, 0, rows, first_k, depth), true),
+                load_scales(part(second[0], column, width, first_k, depth), false)};
     }
     const auto fetch = [&](int step) {
       const int k = first_k + step * batch;
       const Region left = part(plan_.first, 0, rows, k, batch);
       std::pair<std::vector<Region>, std::vector<Region>> sides;
-      sides.first = plan_.converts(left) ? convert(fetched(left), Space::fragment) : std::vector{load_codes(left, true, step % 2)};
-      for (const Region& term : second) sides.second.push_back(load_codes(part(term, column, width, k, batch), false, step % 2));
+      sides.first = plan_.converts(left) ? convert(fetched(left), Space::fragment)
+                                         : std::vector{load_codes(left, true, step % 2)};
+      for (const Region& term : second)
+        sides.second.push_back(load_codes(part(term, column, width, k, batch), false, step % 2));
       return sides;
     };
     auto next = fetch(0);
@@ -297,7 +317,9 @@ class Lowering {
       add_products(sides.first, sides.second, acc, std::exchange(clear, false));
       if (scales.empty()) continue;
       const int blocks = batch / instruction_.first.type.format().block;
-      const auto of_step = [&](const Buffer& tile) { return part(tile, 0, tile_shape(tile)[0], step * blocks, blocks); };
+      const auto of_step = [&](const Buffer& tile) {
+        return part(tile, 0, tile_shape(tile)[0], step * blocks, blocks);
+      };
       const auto regions = oriented(of_step(scales[0]), of_step(scales[1]));
       result_.back().as<Mma>()->a_scales = regions[0];
       result_.back().as<Mma>()->b_scales = regions[1];
@@ -310,7 +332,7 @@ class Lowering {
   const MmaInstruction& instruction_;
   Location where_;
   Block result_;
- std::map<std::tuple<const BufferNode*, bool, int, std::vector<int>>, Buffer> sets_;
+  std::map<std::tuple<const BufferNode*, bool, int, std::vector<int>>, Buffer> sets_;
 };
 
 }  // namespace

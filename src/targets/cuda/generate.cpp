@@ -29,6 +29,7 @@ Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
     if (observer) observer(name, kernel);
   };
   run("select_instructions", passes::select_instructions, sm90_matrix_unit());
+  run("band_blocks", passes::band_blocks);
   run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
   run("split_roles", passes::split_roles, fits_tma);
