@@ -144,13 +144,16 @@ struct RoleBody {
 };
 
 /// A writer acquires an empty slot of a channel and commits it; a reader waits for a full one and releases
-/// it.
+/// it. Where the computing threads are both, they share one cursor, which a commit moves on; they wait only
+/// for their own loads, and barriers do the rest.
 struct Signal {
   enum class Kind : std::uint8_t { acquire, commit, wait, release, release_previous };
   Kind kind;
   int channel;
   /// Executed only if this holds, when defined.
   Expr condition;
+  /// For a wait by the writers themselves: how many of the latest commits may still be under way.
+  int pending = 0;
 };
 
 /// Waits until at most `pending` of the latest Mma statements are unfinished.

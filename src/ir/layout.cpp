@@ -62,6 +62,19 @@ RegisterLayout compacted(const RegisterLayout& layout) {
   return result;
 }
 
+/// What the swizzle XORs into the bytes of a row.
+Expr swizzle(const SharedLayout& layout, const Expr& row) {
+  const Expr line = row / (layout.line_bytes / layout.slab_bytes);
+  return line * layout.line_step % (layout.slab_bytes / kChunkBytes) * kChunkBytes;
+}
+
+/// The index along a tiled axis of what lies `distance` into its tile number `tile`.
+Expr tiled_index(const AxisTiling& tiling, Expr tile, const Expr& distance) {
+  for (auto digit = tiling.rbegin(); digit != tiling.rend(); ++digit)
+    tile = tile * digit->extent + distance / digit->stride % digit->extent;
+  return tile;
+}
+
 }  // namespace
 
 std::vector<int> RegisterLayout::shape() const {
@@ -183,14 +196,40 @@ std::string to_string(const RegisterLayout& layout) {
   return fmt::format("{}", fmt::join(axes, ""));
 }
 
+Expr tiled_offset(const AxisTiling& tiling, const Expr& stride, Expr index) {
+  Expr within = 0;
+  for (const MemoryDigit& digit : tiling) {
+    within = within + index % digit.extent * digit.stride;
+    index = index / digit.extent;
+  }
+  return index * stride + within;
+}
+
 Expr SharedLayout::address(const Expr& slot, const Expr& row, const Expr& byte) const {
+  if (order != ScaleLayout::row_major) {
+    const ScalePlacement tiles = place_scales(order, rows, row_bytes);
+    return slot * stage_bytes + tiled_offset(tiles.row_tiling, static_cast<int>(tiles.row_stride), row) +
+           tiled_offset(tiles.column_tiling, static_cast<int>(tiles.column_stride), byte) + offset;
+  }
   const Expr start = slot * stage_bytes + row * slab_bytes;
   if (!swizzled) return start + byte + offset;
   // The column comes last, so that a thread's accesses to one row differ by one instruction.
-  const Expr swizzled_start =
-      start + row / (kLineBytes / slab_bytes) % (slab_bytes / kChunkBytes) * kChunkBytes;
+  const Expr swizzled_start = start + swizzle(*this, row);
   if (slab_bytes == row_bytes) return (swizzled_start ^ byte) + offset;
   return (swizzled_start ^ (byte % slab_bytes)) + byte / slab_bytes * (rows * slab_bytes) + offset;
+}
+
+std::pair<Expr, Expr> SharedLayout::position(const Expr& distance) const {
+  if (order != ScaleLayout::row_major) {
+    const ScalePlacement tiles = place_scales(order, rows, row_bytes);
+    const Expr tile = distance / static_cast<int>(tiles.column_stride);
+    const int across = row_bytes / period(tiles.column_tiling);
+    return {tiled_index(tiles.row_tiling, tile / across, distance),
+            tiled_index(tiles.column_tiling, tile % across, distance)};
+  }
+  const Expr row = distance / slab_bytes % rows;
+  const Expr byte = distance % slab_bytes;
+  return {row, distance / (rows * slab_bytes) * slab_bytes + (swizzled ? byte ^ swizzle(*this, row) : byte)};
 }
 
 SharedLayout shared_layout(const Buffer& tile) {

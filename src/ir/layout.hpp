@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "format/scale_layout.hpp"
 #include "ir/expr.hpp"
 
 namespace microtile::ir {
@@ -69,7 +71,7 @@ std::optional<std::pair<std::vector<Digit>, std::vector<Digit>>> split_digits(
 std::string to_string(const RegisterLayout& layout);
 
 /// A tile in shared memory, seen as rows of bytes cut into slabs that lie one after another. In a swizzled
-/// slab the index of each 16-byte chunk is XORed with the index of its 128-byte line.
+/// slab the index of each 16-byte chunk is XORed with the index of its line times `line_step`.
 struct SharedLayout {
   int rows = 0;
   int row_bytes = 0;
@@ -78,11 +80,21 @@ struct SharedLayout {
   /// Where the first copy starts, and how far apart the copies of a ring lie.
   int offset = 0;
   int stage_bytes = 0;
+  /// A line spans all banks once.
+  int line_bytes = 128;
+  int line_step = 1;
+  /// A tile of scales may keep the order of the array that fills it, in place of slabs.
+  ScaleLayout order = ScaleLayout::row_major;
 
   int bytes() const { return rows * row_bytes; }
   /// Where a byte of the copy in `slot` lies.
   Expr address(const Expr& slot, const Expr& row, const Expr& byte) const;
+  /// The row and the byte that lie `distance` from the start of a copy.
+  std::pair<Expr, Expr> position(const Expr& distance) const;
 };
+
+/// The offset of `index` along an axis whose tiles lie `stride` apart.
+Expr tiled_offset(const AxisTiling& tiling, const Expr& stride, Expr index);
 
 /// The layout of a plain shared tile, not yet placed: slabs as wide as its rows allow.
 SharedLayout shared_layout(const Buffer& tile);

@@ -162,7 +162,8 @@ class Printer {
   std::string describe(const If& branch) { return fmt::format("if {}:", text(branch.condition)); }
   static std::string describe(const RoleBody& role) { return fmt::format("role {}:", name(role.role)); }
   std::string describe(const Signal& signal) {
-    return fmt::format("{} channel {}{}", word(kSignals, signal.kind), signal.channel,
+    return fmt::format("{} channel {}{}{}", word(kSignals, signal.kind), signal.channel,
+                       signal.pending > 0 ? fmt::format(", {} pending", signal.pending) : "",
                        signal.condition.defined() ? " if " + text(signal.condition) : "");
   }
   static std::string describe(const MmaWait& wait) { return fmt::format("mma_wait {}", wait.pending); }

@@ -19,7 +19,9 @@ class Allocator {
  public:
   explicit Allocator(Kernel& kernel) : kernel_(kernel) {
     for (const Buffer& tile : tiles_of(kernel)) {
-      if (tile->space == Space::shared) tiles_.push_back(tile);
+      if (tile->space != Space::shared) continue;
+      tiles_.push_back(tile);
+      kernel.shared_layouts.try_emplace(tile.get(), shared_layout(tile));
     }
     std::stable_sort(tiles_.begin(), tiles_.end(), [](const Buffer& a, const Buffer& b) {
       return alignment(shared_layout(a)) > alignment(shared_layout(b));
@@ -31,17 +33,18 @@ class Allocator {
   std::int64_t place(const std::function<int(const Ring&)>& stages_of) {
     std::int64_t end = 0;
     for (const Buffer& tile : tiles_) {
-      SharedLayout layout = shared_layout(tile);
+      SharedLayout& layout = kernel_.shared_layouts.at(tile.get());
       layout.offset = static_cast<int>(end);
       layout.stage_bytes = static_cast<int>(round_up(layout.bytes(), alignment(layout)));
       const Channel* channel = channel_of(kernel_, tile);
       end += std::int64_t{layout.stage_bytes} *
              (channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1);
-      kernel_.shared_layouts[tile.get()] = layout;
     }
     kernel_.barrier_offset = static_cast<int>(end);
     int barriers = mailboxes_;
-    for (const Channel& channel : kernel_.channels) barriers += 2 * stages_of(kernel_.rings[channel.ring]);
+    for (const Channel& channel : kernel_.channels) {
+      if (!contains(channel.writers, Role::compute)) barriers += 2 * stages_of(kernel_.rings[channel.ring]);
+    }
     return end + std::int64_t{barriers} * kBarrierBytes;
   }
 

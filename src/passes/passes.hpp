@@ -30,6 +30,13 @@ ir::Kernel split_scaled_copies(ir::Kernel kernel);
 /// into channels. The load role gets the copies that `is_bulk` accepts.
 ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
+/// Runs the splits of a block one after another, for targets whose blocks cannot work together.
+ir::Kernel serialize_splits(ir::Kernel kernel);
+
+/// In place of split_roles, for targets whose computing threads load asynchronously themselves: gives them
+/// the whole kernel, and gives a ring to each pipelined loop with a copy that `is_bulk` accepts.
+ir::Kernel stream_tiles(ir::Kernel kernel, const CopyPredicate& is_bulk);
+
 /// Where all splits of a block make the same bulk copy in the same iterations, each fetches a share for all.
 ir::Kernel multicast_loads(ir::Kernel kernel);
 
@@ -58,8 +65,12 @@ ir::Kernel exchange_fragments(ir::Kernel kernel, int warp);
 /// unused.
 ir::Kernel guard_indices(ir::Kernel kernel);
 
-/// Places shared tiles within `capacity` bytes, and gives rings with no stage count as many as fit.
+/// Places shared tiles within `capacity` bytes, and gives rings with no stage count as many as fit. A tile
+/// keeps the layout that the kernel has for it, if any.
 ir::Kernel allocate_shared(ir::Kernel kernel, int capacity);
+
+/// Lets what fills the rings of stream_tiles run as many iterations ahead as they have room for.
+ir::Kernel pipeline_loops(ir::Kernel kernel);
 
 /// Waits for each asynchronous Mma as late as its buffers allow.
 ir::Kernel insert_mma_waits(ir::Kernel kernel);

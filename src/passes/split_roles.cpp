@@ -1,36 +1,17 @@
-// A statement of a pipelined loop may run ahead if it fills a whole shared tile, which nothing else writes
-// and only later statements of the iteration read, from constant arguments or tiles filled the same way.
-// Every other statement stays with the computing threads, in order, so the result is always that of the
-// serial loop.
+// What may run ahead goes to the roles that load and stage. Every other statement stays with the computing
+// threads, in order, so the result is always that of the serial loop.
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "ir/diagnostic.hpp"
 #include "passes/passes.hpp"
+#include "passes/run_ahead.hpp"
 
 namespace microtile::passes {
 namespace {
 
 using namespace ir;
-
-/// The plain shared tile that a statement overwrites whole, if any.
-Buffer filled_tile(const Stmt& stmt) {
-  Buffer tile;
-  if (const auto* copy = stmt.as<Copy>();
-      copy != nullptr && covers_tile(copy->dst) && !copy->skips_missing_layers)
-    tile = copy->dst.buffer;
-  if (const auto* map = stmt.as<Map>();
-      map != nullptr && !map->condition.defined() && is_pointwise(*map, map->dst, map->indices))
-    tile = map->dst;
-  return tile && tile->space == Space::shared && !tile->type.is_scaled() ? tile : Buffer();
-}
-
-int count_statements(const Block& block, const std::function<bool(const Accesses&)>& counts) {
-  int count = 0;
-  walk(block, [&](const Stmt& stmt) { count += body_of(stmt) == nullptr && counts(accesses(stmt)) ? 1 : 0; });
-  return count;
-}
 
 bool has_pipeline(const Stmt& stmt) {
   if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages) return true;
@@ -43,24 +24,9 @@ bool any_of(const std::vector<Buffer>& buffers, const std::vector<Buffer>& wante
                      [&](const Buffer& buffer) { return contains(wanted, buffer); });
 }
 
-/// Drops the Lets that nothing after them uses.
-Block without_dead_lets(Block block) {
-  for (auto stmt = block.end(); stmt != block.begin();) {
-    const auto* let = (--stmt)->as<Let>();
-    if (let == nullptr) continue;
-    bool used = false;
-    walk(block, [&](const Stmt& user) {
-      for (const Expr& expr : expressions_of(user)) used = used || uses(expr, let->variable);
-    });
-    if (!used) stmt = block.erase(stmt);
-  }
-  return block;
-}
-
 class RoleSplitter {
  public:
-  RoleSplitter(Kernel& kernel, const CopyPredicate& is_bulk)
-      : kernel_(kernel), is_bulk_(is_bulk), written_(accesses(kernel.body).writes) {
+  RoleSplitter(Kernel& kernel, const CopyPredicate& is_bulk) : kernel_(kernel), is_bulk_(is_bulk) {
     walk(kernel.body, [&](const Stmt& stmt) {
       if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->stages) plan(*loop);
     });
@@ -96,21 +62,6 @@ class RoleSplitter {
     return found == roles_.end() ? Role::compute : found->second;
   }
 
-  bool may_run_ahead(const For& loop, std::size_t index, const std::vector<Buffer>& streamed) const {
-    const Buffer tile = filled_tile(loop.body[index]);
-    if (!tile) return false;
-    for (const Buffer& source : accesses(loop.body[index]).reads) {
-      if (source->space == Space::global ? contains(written_, source) : !contains(streamed, source))
-        return false;
-    }
-    const auto writes = [&](const Accesses& of) { return contains(of.writes, tile); };
-    const auto reads = [&](const Accesses& of) { return contains(of.reads, tile); };
-    const int later = count_statements(
-        {loop.body.begin() + static_cast<std::ptrdiff_t>(index) + 1, loop.body.end()}, reads);
-    return count_statements(kernel_.body, writes) == 1 && later > 0 &&
-           later == count_statements(kernel_.body, reads);
-  }
-
   void plan(const For& loop) {
     std::vector<Buffer> streamed;
     std::vector<Role> writers;
@@ -119,7 +70,7 @@ class RoleSplitter {
     int section = 0;
     for (std::size_t index = 0; index < loop.body.size(); ++index) {
       if (has_pipeline(loop.body[index])) ++section;
-      if (!may_run_ahead(loop, index, streamed)) continue;
+      if (!may_run_ahead(kernel_, loop, index, streamed)) continue;
       const Stmt& stmt = loop.body[index];
       const auto* copy = stmt.as<Copy>();
       writers.push_back(roles_[&stmt] = copy != nullptr && is_bulk_(*copy) ? Role::load : Role::stage);
@@ -166,7 +117,6 @@ class RoleSplitter {
 
   Kernel& kernel_;
   const CopyPredicate& is_bulk_;
-  std::vector<Buffer> written_;
   std::unordered_map<const Stmt*, Role> roles_;
   std::unordered_map<const For*, int> rings_;
 };
