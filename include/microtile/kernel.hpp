@@ -125,7 +125,7 @@ class CompiledKernel {
 /// Traces and lowers `program`, unless it has this kernel already. Needs no device and reads no tensor.
 CompiledKernel compile(const Program& program, const std::vector<Argument>& arguments, Target target);
 
-/// The target that runs on a device.
+/// The target that runs on a device. If none does, or the device is missing, one that would on its kind.
 Target default_target(Device device);
 
 }  // namespace microtile

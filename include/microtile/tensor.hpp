@@ -15,26 +15,27 @@ namespace microtile {
 using Shape = std::vector<std::int64_t>;
 
 struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
+  enum class Kind : std::uint8_t { cpu, cuda, hip };
   Kind kind = Kind::cpu;
   int index = 0;
 
   static Device cpu() { return {}; }
   static Device cuda(int index = 0) { return {Kind::cuda, index}; }
+  static Device hip(int index = 0) { return {Kind::hip, index}; }
   bool operator==(const Device&) const = default;
 };
 
-/// "cpu" or "cuda:0".
+/// "cpu", "cuda:0" or "hip:0".
 std::string to_string(Device device);
 
 class Tensor;
 
 /// Where a call's work is queued and where its memory comes from.
 struct Context {
-  /// A CUDA stream; null is the default stream.
+  /// A CUDA or HIP stream; null is the default stream.
   void* stream = nullptr;
   /// Returns a contiguous tensor, aligned to 16 bytes, for results and scratch. A framework passes its own
-  /// allocator here; by default memory comes from the heap or from CUDA's stream-ordered pool.
+  /// allocator here; by default memory comes from the heap or from the GPU's stream-ordered pool.
   std::function<Tensor(const Shape&, DType, Device)> allocate;
 };
 

@@ -91,11 +91,13 @@ enum class ScaleRule : std::uint8_t { floor, ceil, even, rceil };
 enum class ScaleLayout : std::uint8_t { row_major, nvidia_128x4, amd_32x8, ascend_zz };
 enum class Precision : std::uint8_t { highest, high, fast };
 enum class Activation : std::uint8_t { none, relu, gelu, silu };
-/// A simulator, such as "sim:sm90", runs its target's generated source on the host.
-enum class Target : std::uint8_t { cpu, sm90, sim_sm90 };
+/// A simulator, such as "sim:sm90", runs its target's generated source on the host. "sm90:sm120" runs
+/// sm120's on a Hopper GPU, with a model in place of the block-scaled instruction.
+enum class Target : std::uint8_t { cpu, sm90, sm120, gfx950, sim_sm90, sim_sm120, sim_gfx950, sm90_sm120 };
 
-/// The target that a simulator stands in for; any other target itself.
-constexpr Target hardware(Target target) { return target == Target::sim_sm90 ? Target::sm90 : target; }
+/// The target whose source this one runs: what follows the colon in its name, or else itself.
+Target hardware(Target target);
+bool is_simulator(Target target);
 
 // Each parser throws a ValueError that lists the names it knows.
 ScaleRule parse_scale_rule(std::string_view name);

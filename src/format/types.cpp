@@ -50,7 +50,8 @@ constexpr Names<4> kScaleRules = {"floor", "ceil", "even", "rceil"};
 constexpr Names<4> kScaleLayouts = {"row_major", "nvidia_128x4", "amd_32x8", "ascend_zz"};
 constexpr Names<3> kPrecisions = {"highest", "high", "fast"};
 constexpr Names<4> kActivations = {"none", "relu", "gelu", "silu"};
-constexpr Names<3> kTargets = {"cpu", "sm90", "sim:sm90"};
+constexpr Names<8> kTargets = {"cpu",      "sm90",      "sm120",      "gfx950",
+                               "sim:sm90", "sim:sm120", "sim:gfx950", "sm90:sm120"};
 
 template <class Rows>
 std::vector<std::string_view> names_of(const Rows& rows) {
@@ -114,6 +115,13 @@ Activation parse_activation(std::string_view name) {
   return parse<Activation>("activation", name, kActivations);
 }
 Target parse_target(std::string_view name) { return parse<Target>("target", name, kTargets); }
+
+Target hardware(Target target) {
+  const std::size_t colon = name(target).find(':');
+  return colon == std::string_view::npos ? target : parse_target(name(target).substr(colon + 1));
+}
+
+bool is_simulator(Target target) { return name(target).starts_with("sim:"); }
 
 std::string_view name(DType dtype) { return info(dtype).name; }
 std::string_view name(ScaleRule rule) { return kScaleRules[static_cast<std::size_t>(rule)]; }

@@ -11,7 +11,6 @@
 #include "microtile/error.hpp"
 #include "runtime/disk_cache.hpp"
 #include "sim/core/host_code.hpp"
-#include "targets/cuda/nvrtc.hpp"
 
 namespace microtile {
 namespace {
@@ -48,12 +47,13 @@ State::State(const runtime::Definition& program, std::span<const Argument> argum
     : target(target), signature(std::move(signature)), traced(trace(program, arguments, this->signature)) {
   ir::check_written_first(traced, ir::Space::fragment);
   // A simulator also names the element and the thread.
-  if (target == hardware(target)) ir::check_written_first(traced, ir::Space::shared);
+  if (!is_simulator(target)) ir::check_written_first(traced, ir::Space::shared);
   if (target == Target::cpu) {
     report = executable.emplace(traced).report();
   } else {
     const auto record = [&](std::string_view pass, const ir::Kernel&) { passes.emplace_back(pass); };
-    report = launcher.emplace(cuda::generate_sm90(traced, record)).module().report;
+    generated = runtime::backend(target).generate(traced, record);
+    report = generated->module().report;
   }
   const std::vector<ir::Buffer> written = ir::accesses(traced.body).writes;
   auto array = traced.arrays.begin();
@@ -68,11 +68,13 @@ State::State(const runtime::Definition& program, std::span<const Argument> argum
 
 const Compilation& State::compilation() const {
   return compilation_.get([&] {
-    if (!launcher) return Compilation{};
-    const cuda::Module& module = launcher->module();
-    return runtime::cached_compilation(runtime::cache_directory(),
-                                       {module.entry, module.source, cuda::toolchain_sm90()},
-                                       [&] { return cuda::compile_sm90(report.name, module.source); });
+    if (!generated) return Compilation{};
+    const Module& module = generated->module();
+    const runtime::Backend& backend = runtime::backend(target);
+    return runtime::cached_compilation(
+        runtime::cache_directory(),
+        {module.entry, module.source, backend.toolchain(), backend.source_file, backend.binary_file},
+        [&] { return backend.compile(report.name, module.source); });
   });
 }
 
@@ -80,7 +82,7 @@ const KernelReport& State::full_report() const {
   return full_report_.get([&] {
     KernelReport full = report;
     try {
-      if (launcher) cuda::read_resources(compilation().log, full);
+      if (generated) runtime::backend(target).read_resources(compilation().log, full);
     } catch (const DeviceError& missing) {
       full.notes.push_back(fmt::format("registers and spills are unknown: {}", missing.what()));
     }
@@ -88,23 +90,26 @@ const KernelReport& State::full_report() const {
   });
 }
 
-const sim::cuda::Simulation& State::simulation() const {
+const runtime::DeviceKernel::Simulation& State::simulation() const {
   return simulation_.get([&] {
-    const std::string source = sim::cuda::host_source(launcher->module());
+    const std::string source = generated->host_source();
     const Compilation built = runtime::cached_compilation(
         runtime::cache_directory(),
         {"sim_" + report.name, source, sim::host_toolchain(), "kernel.cpp", "kernel.so"},
         [&] { return sim::compile_for_host(report.name, source); });
-    return sim::cuda::Simulation(*launcher, built.binary);
+    return generated->load_simulation(built.binary);
   });
 }
 
 void State::run(std::span<const ir::ArrayRef> arrays, Device device, const Context& context) const {
   if (executable) return executable->run(arrays);
-  if (target == Target::sim_sm90) return simulation().run(arrays, runtime::kUsualMultiprocessors);
-  const cuda::Gpu& gpu = cuda::open_hopper(device.index);
-  const unsigned num_blocks = launcher->count_blocks(arrays, gpu.num_cores);
-  if (num_blocks != 0) launcher->launch(compilation().binary, num_blocks, arrays, gpu, context.stream);
+  const runtime::Backend& backend = runtime::backend(target);
+  if (is_simulator(target)) return simulation()(arrays, backend.usual_cores);
+  backend.check_device(device.index);
+  const int num_cores = runtime::platform(device.kind).num_cores(device.index);
+  const unsigned num_blocks = generated->count_blocks(arrays, num_cores);
+  if (num_blocks != 0)
+    generated->launch(compilation().binary, num_blocks, arrays, device.index, context.stream);
 }
 
 const std::string& CompiledKernel::name() const { return state_->report.name; }
@@ -125,7 +130,7 @@ std::string CompiledKernel::ir(std::string_view after_pass) const {
         fmt::format("unknown pass '{}': expected one of {}", after_pass, fmt::join(passes(), ", ")));
   }
   std::string text;
-  cuda::generate_sm90(state_->traced, [&](std::string_view pass, const ir::Kernel& kernel) {
+  runtime::backend(target()).generate(state_->traced, [&](std::string_view pass, const ir::Kernel& kernel) {
     if (pass == after_pass) text = ir::to_string(kernel);
   });
   return text;
@@ -133,7 +138,7 @@ std::string CompiledKernel::ir(std::string_view after_pass) const {
 
 const std::string& CompiledKernel::source() const {
   static const std::string none;
-  return state_->launcher ? state_->launcher->module().source : none;
+  return state_->generated ? state_->generated->module().source : none;
 }
 
 const std::string& CompiledKernel::binary() const { return state_->compilation().binary; }
@@ -158,13 +163,11 @@ void CompiledKernel::launch(const std::vector<Argument>& arguments, const Contex
   state_->run(bound.arrays, *device, context);
 }
 
-Target default_target(Device device) { return device.kind == Device::Kind::cpu ? Target::cpu : Target::sm90; }
-
 namespace runtime {
 
 void check_target_runs_on(Target target, Device device) {
-  const bool is_simulated = target != hardware(target);
-  if (is_simulated ? device.kind == Device::Kind::cpu : target == default_target(device)) return;
+  const bool is_on_host = target == Target::cpu || is_simulator(target);
+  if (device.kind == (is_on_host ? Device::Kind::cpu : backend(target).kind)) return;
   throw ValueError(
       fmt::format("target {} does not run on {}, where the arrays are: move them, or use target {}",
                   name(target), to_string(device), name(default_target(device))));

@@ -8,12 +8,11 @@
 
 #include "microtile/kernel.hpp"
 #include "runtime/arguments.hpp"
+#include "runtime/backend.hpp"
 #include "runtime/lazy.hpp"
 #include "runtime/queue.hpp"
-#include "sim/cuda/simulation.hpp"
 #include "targets/compilation.hpp"
 #include "targets/cpu/executable.hpp"
-#include "targets/cuda/launcher.hpp"
 
 namespace microtile {
 
@@ -41,20 +40,17 @@ struct CompiledKernel::State {
 
   // One of the two, by target.
   std::optional<cpu::Executable> executable;
-  std::optional<cuda::Launcher> launcher;
+  std::unique_ptr<const runtime::DeviceKernel> generated;
 
  private:
-  const sim::cuda::Simulation& simulation() const;
+  const runtime::DeviceKernel::Simulation& simulation() const;
 
   runtime::Lazy<Compilation> compilation_;
   runtime::Lazy<KernelReport> full_report_;
-  runtime::Lazy<sim::cuda::Simulation> simulation_;
+  runtime::Lazy<runtime::DeviceKernel::Simulation> simulation_;
 };
 
 namespace runtime {
-
-/// An H100 SXM or an H200: what is simulated, and what is explained without a device.
-constexpr int kUsualMultiprocessors = 132;
 
 void check_target_runs_on(Target target, Device device);
 

@@ -9,7 +9,7 @@
 #include <new>
 
 #include "microtile/error.hpp"
-#include "targets/cuda/device_memory.hpp"
+#include "runtime/backend.hpp"
 
 namespace microtile {
 namespace {
@@ -26,7 +26,7 @@ std::shared_ptr<void> allocate_on_heap(std::size_t bytes) {
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device, const Context& context,
-                decltype(cuda::allocate_result)& allocate_on_gpu) {
+                Platform::Lifetime lifetime) {
   const auto bytes = static_cast<std::size_t>(count_bytes(shape, dtype));
   if (context.allocate) {
     Tensor tensor = context.allocate(shape, dtype, device);
@@ -43,16 +43,12 @@ Tensor allocate(const Shape& shape, DType dtype, Device device, const Context& c
     }
     return tensor;
   }
-  std::shared_ptr<void> owner = device.kind == Device::Kind::cpu
-                                    ? allocate_on_heap(bytes)
-                                    : allocate_on_gpu(cuda::open_gpu(device.index), bytes, context.stream);
+  std::shared_ptr<void> owner =
+      device.kind == Device::Kind::cpu
+          ? allocate_on_heap(bytes)
+          : runtime::platform(device.kind).allocate(device.index, bytes, lifetime, context.stream);
   void* data = owner.get();
   return {data, dtype, shape, {}, device, std::move(owner)};
-}
-
-void synchronize(Device device) {
-  const cuda::ContextScope scope(cuda::open_gpu(device.index));
-  cuda::check(cuda::driver().cuCtxSynchronize(), "wait for " + to_string(device));
 }
 
 }  // namespace
@@ -71,49 +67,46 @@ std::int64_t count_bytes(const Shape& shape, DType dtype) {
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device, const Context& context) {
-  return allocate(shape, dtype, device, context, cuda::allocate_result);
+  return allocate(shape, dtype, device, context, Platform::Lifetime::result);
 }
 
 Tensor empty_scratch(const Shape& shape, DType dtype, Device device, const Context& context) {
-  return allocate(shape, dtype, device, context, cuda::allocate_scratch);
+  return allocate(shape, dtype, device, context, Platform::Lifetime::scratch);
 }
 
 void copy_bytes(void* dst, Device dst_device, const void* src, Device src_device, std::size_t bytes,
                 const Context& context) {
   if (bytes == 0) return;
-  const bool from_gpu = src_device.kind == Device::Kind::cuda;
-  const bool to_gpu = dst_device.kind == Device::Kind::cuda;
+  const bool from_gpu = src_device.kind != Device::Kind::cpu;
+  const bool to_gpu = dst_device.kind != Device::Kind::cpu;
   if (!from_gpu && !to_gpu) {
     std::memcpy(dst, src, bytes);
     return;
   }
-  // One stream cannot order the work of two devices.
-  if (from_gpu && to_gpu && src_device != dst_device) synchronize(src_device);
-  const cuda::ContextScope scope(cuda::open_gpu(to_gpu ? dst_device.index : src_device.index));
-  const std::string action =
-      fmt::format("copy {} bytes from {} to {}", bytes, to_string(src_device), to_string(dst_device));
-  cuda::check(cuda::driver().cuMemcpyAsync(dst, src, bytes, context.stream), action);
-  if (src_device != dst_device) {
-    const cuda::RelaxedCapture relaxed;
-    cuda::check(cuda::driver().cuStreamSynchronize(context.stream), action);
+  if (from_gpu && to_gpu && src_device.kind != dst_device.kind) {
+    throw ValueError(fmt::format("cannot copy from {} to {}: go through the CPU", to_string(src_device),
+                                 to_string(dst_device)));
   }
+  const Device gpu = to_gpu ? dst_device : src_device;
+  const Platform& platform = runtime::platform(gpu.kind);
+  // One stream cannot order the work of two devices.
+  if (from_gpu && src_device != gpu) platform.wait_for_device(src_device.index);
+  platform.copy(gpu.index, dst, src, bytes, context.stream);
+  if (src_device != dst_device) platform.wait_for_stream(gpu.index, context.stream);
 }
 
 void fill_bits(const Tensor& tensor, std::uint32_t bits, const Context& context) {
   const auto count = static_cast<std::size_t>(tensor.size());
   if (count == 0) return;
   const bool words = info(tensor.dtype()).bits == 32;
-  const auto byte = static_cast<unsigned char>(bits);
-  if (tensor.device().kind == Device::Kind::cuda) {
-    const cuda::ContextScope scope(cuda::open_gpu(tensor.device().index));
-    cuda::check(words ? cuda::driver().cuMemsetD32Async(tensor.data(), bits, count, context.stream)
-                      : cuda::driver().cuMemsetD8Async(tensor.data(), byte, count, context.stream),
-                "fill a tensor");
+  if (const Device device = tensor.device(); device.kind != Device::Kind::cpu) {
+    runtime::platform(device.kind)
+        .fill(device.index, tensor.data(), bits, words ? 4 : 1, count, context.stream);
   } else if (words) {
     auto* memory = static_cast<std::byte*>(tensor.data());
     for (std::size_t i = 0; i < count; ++i) std::memcpy(memory + i * sizeof bits, &bits, sizeof bits);
   } else {
-    std::memset(tensor.data(), byte, count);
+    std::memset(tensor.data(), static_cast<unsigned char>(bits), count);
   }
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 /// What a simulated kernel fails to write is NaN in every float type.
 Tensor poisoned_if_simulated(Tensor tensor, Target target) {
-  if (target != hardware(target))
+  if (is_simulator(target))
     std::fill_n(static_cast<std::uint8_t*>(tensor.data()), count_bytes(tensor.shape(), tensor.dtype()), 0xFF);
   return tensor;
 }
@@ -24,7 +24,7 @@ Tensor poisoned_if_simulated(Tensor tensor, Target target) {
 Queue::Queue(Target target, Device device, const Context& context)
     : target_(target), device_(device), context_(context) {
   runtime::check_target_runs_on(target, device);
-  if (target == Target::sm90) cuda::open_hopper(device.index);
+  if (device.kind != Device::Kind::cpu) runtime::backend(target).check_device(device.index);
 }
 
 Queue::Queue(Target target, Device device, Explanation& explanation)
@@ -37,8 +37,8 @@ Queue::Queue(Target target, Device device, Explanation& explanation)
 
 int Queue::num_cores() const {
   if (target_ == Target::cpu) return cpu::num_threads();
-  return device_.kind == Device::Kind::cuda ? cuda::open_gpu(device_.index).num_cores
-                                            : runtime::kUsualMultiprocessors;
+  if (device_.kind == Device::Kind::cpu) return runtime::backend(target_).usual_cores;
+  return runtime::platform(device_.kind).num_cores(device_.index);
 }
 
 Tensor Queue::output(const Shape& shape, DType dtype) const {

@@ -27,7 +27,8 @@ Shape row_major_strides(const Shape& shape) {
 }  // namespace
 
 std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "cpu" : fmt::format("cuda:{}", device.index);
+  if (device.kind == Device::Kind::cpu) return "cpu";
+  return fmt::format("{}:{}", device.kind == Device::Kind::cuda ? "cuda" : "hip", device.index);
 }
 
 void check_shape(const Shape& shape) {

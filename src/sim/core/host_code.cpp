@@ -1,68 +1,27 @@
 #include "sim/core/host_code.hpp"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <iterator>
 #include <sstream>
 #include <vector>
 
 #include "microtile/error.hpp"
+#include "targets/process.hpp"
 
 namespace microtile::sim {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Integers wrap and floats round once for each operation, as on a device.
 constexpr auto kFlags = std::to_array<const char*>(
     {"-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fvisibility=hidden",
      "-fno-exceptions", "-fno-stack-protector", "-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off",
      "-fsanitize=integer-divide-by-zero,signed-integer-overflow"});
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string pattern = fs::temp_directory_path() / "microtile-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr)
-      throw DeviceError(fmt::format("the simulator cannot make {}: {}", pattern, std::strerror(errno)));
-    path_ = pattern;
-  }
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  std::string path(const char* file) const { return path_ / file; }
-
-  std::string write(const char* file, const std::string& contents) const {
-    if (!(std::ofstream(path(file), std::ios::binary) << contents << std::flush))
-      throw DeviceError(fmt::format("the simulator cannot write {}", path(file)));
-    return path(file);
-  }
-
-  std::string read(const char* file) const {
-    std::ostringstream contents;
-    contents << std::ifstream(path(file), std::ios::binary).rdbuf();
-    return contents.str();
-  }
-
- private:
-  fs::path path_;
-};
 
 /// $CXX may have several words, as in "ccache g++".
 const std::vector<std::string>& compiler() {
@@ -83,24 +42,11 @@ const std::vector<std::string>& compiler() {
 
 /// Returns whether it succeeded. What it prints goes to the file `log`.
 bool run_compiler(const std::vector<std::string>& arguments, const std::string& log) {
-  std::vector<char*> words;
-  for (const auto* list : {&compiler(), &arguments}) {
-    for (const std::string& word : *list) words.push_back(const_cast<char*>(word.c_str()));
-  }
-  words.push_back(nullptr);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) refuse_compiler(std::strerror(error));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status == 0;
+  std::vector<std::string> command = compiler();
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  const Exit exit = run_program(command, log);
+  if (exit.start_error != 0) refuse_compiler(std::strerror(exit.start_error));
+  return exit.succeeded;
 }
 
 }  // namespace

@@ -211,7 +211,7 @@ Simulation::Simulation(const microtile::cuda::Launcher& launcher, const std::str
 }
 
 void Simulation::run(std::span<const ir::ArrayRef> arrays, int num_cores) const {
-  const unsigned num_blocks = launcher_.count_blocks(arrays, num_cores);
+  const unsigned num_blocks = launcher_.parameters().count_blocks(arrays, num_cores);
   if (num_blocks == 0) return;
   const Module& module = launcher_.module();
   const std::uint64_t seed = seed_from_environment();
@@ -223,7 +223,7 @@ void Simulation::run(std::span<const ir::ArrayRef> arrays, int num_cores) const 
                 .elected_lane = static_cast<int>(seed % kWarpSize)};
   std::vector<int> map_numbers(module.tensor_maps.size());
   std::iota(map_numbers.begin(), map_numbers.end(), 0);
-  launcher_.bind_parameters(launch.global.mapped(), num_cores, launch.parameters);
+  launcher_.parameters().bind(launch.global.mapped(), num_cores, launch.parameters);
   for (const int& number : map_numbers) {
     launch.tensor_maps.push_back(launcher_.tiled_map(number, launch.global.mapped()));
     launch.parameters.push_back(&number);

@@ -2,37 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <mutex>
-#include <vector>
+#include "targets/postponed.hpp"
 
 namespace microtile::cuda {
 namespace {
-
-/// Holds memory that was dropped at a time when it could not be freed, until the next allocation.
-class Postponed {
- public:
-  void add(std::shared_ptr<void> memory) {
-    const std::lock_guard lock(mutex_);
-    held_.push_back(std::move(memory));
-  }
-
-  void free_all() {
-    // Declared before the lock, so that the memory is freed outside it.
-    std::vector<std::shared_ptr<void>> dropped;
-    const std::lock_guard lock(mutex_);
-    dropped.swap(held_);
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<void>> held_;
-};
-
-Postponed& postponed() {
-  // Never destroyed: graphs and tensors may outlive this file's statics.
-  static auto* const list = new Postponed;
-  return *list;
-}
 
 /// Runs a release from a destructor. It fails only if the context is gone, and the memory with it.
 template <class Release>
@@ -55,7 +28,7 @@ struct FreeInStreamOrder {
       int capture = 0;
       if (driver().cuStreamGetCaptureInfo_v2(stream, &capture, nullptr, nullptr, nullptr, nullptr) ==
           kImplicitCapture) {
-        postponed().add({memory, *this});
+        postpone({memory, *this});
       } else {
         driver().cuMemFreeAsync(memory, stream);
       }
@@ -74,14 +47,9 @@ void share_with_capture(const std::shared_ptr<void>& memory, Handle stream) {
   check(api.cuStreamGetCaptureInfo_v2(stream, &capture, nullptr, &graph, nullptr, nullptr), "query a stream");
   if (capture != kCaptureStatusActive) return;
 
-  // The driver calls this from a thread on which it may not be called back.
-  const auto drop = [](void* data) {
-    const std::unique_ptr<std::shared_ptr<void>> share(static_cast<std::shared_ptr<void>*>(data));
-    postponed().add(std::move(*share));
-  };
   auto share = std::make_unique<std::shared_ptr<void>>(memory);
   Handle object = nullptr;
-  check(api.cuUserObjectCreate(&object, share.get(), drop, 1, kUserObjectNoDestructorSync),
+  check(api.cuUserObjectCreate(&object, share.get(), postpone_share, 1, kUserObjectNoDestructorSync),
         "tie memory to a graph");
   static_cast<void>(share.release());
   check(api.cuGraphRetainUserObject(graph, object, 1, kGraphUserObjectMove), "tie memory to a graph");
@@ -91,7 +59,7 @@ void share_with_capture(const std::shared_ptr<void>& memory, Handle stream) {
 
 std::shared_ptr<void> allocate_scratch(const Gpu& gpu, std::size_t bytes, Handle stream) {
   if (bytes == 0) return nullptr;
-  postponed().free_all();
+  free_postponed();
   const ContextScope scope(gpu);
   const RelaxedCapture relaxed;
   void* memory = nullptr;
@@ -103,7 +71,7 @@ std::shared_ptr<void> allocate_result(const Gpu& gpu, std::size_t bytes, Handle 
   // The default stream lasts for ever and cannot be captured. Any other may be destroyed first, and a graph
   // whose own allocation outlived it could be launched only once: there results take plain memory.
   if (stream == nullptr || bytes == 0) return allocate_scratch(gpu, bytes, stream);
-  postponed().free_all();
+  free_postponed();
   const ContextScope scope(gpu);
   const RelaxedCapture relaxed;
   void* memory = nullptr;

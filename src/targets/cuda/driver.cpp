@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "microtile/error.hpp"
-#include "targets/cuda/shared_library.hpp"
+#include "targets/shared_library.hpp"
 
 namespace microtile::cuda {
 namespace {
@@ -79,12 +79,6 @@ Gpu query_gpu(int index) {
   return gpu;
 }
 
-int count_gpus() {
-  int count = 0;
-  check(driver().cuDeviceGetCount(&count), "count the CUDA devices");
-  return std::min(count, Gpu::kMaxCount);
-}
-
 }  // namespace
 
 const Driver& driver() {
@@ -96,6 +90,12 @@ std::string describe(Status status) { return describe(driver(), status); }
 
 void check(Status status, std::string_view action) {
   if (status != 0) throw DeviceError(fmt::format("cannot {}: {}", action, describe(status)));
+}
+
+int count_gpus() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the CUDA devices");
+  return std::min(count, Gpu::kMaxCount);
 }
 
 const Gpu& open_gpu(int index) {
@@ -112,17 +112,6 @@ const Gpu& open_gpu(int index) {
     if (gpu == nullptr) gpu = new Gpu(query_gpu(index));
   }
   return *gpu;
-}
-
-const Gpu& open_hopper(int index) {
-  const Gpu& gpu = open_gpu(index);
-  if (gpu.major != 9 || gpu.minor != 0) {
-    throw DeviceError(
-        fmt::format("target sm90 needs a GPU of compute capability 9.0, such as an H100 or H200: cuda:{} is "
-                    "{}, of compute capability {}.{}",
-                    index, gpu.name, gpu.major, gpu.minor));
-  }
-  return gpu;
 }
 
 ContextScope::ContextScope(const Gpu& gpu) {

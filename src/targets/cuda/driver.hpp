@@ -105,10 +105,9 @@ struct Gpu {
   Handle context;
 };
 
+int count_gpus();
 /// Throws a DeviceError if there is no such device.
 const Gpu& open_gpu(int index);
-/// Also throws if it cannot run sm90 code.
-const Gpu& open_hopper(int index);
 
 /// Makes a device's context current on this thread while it lives.
 class ContextScope {

@@ -52,9 +52,9 @@ Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
   report.notes = kernel.notes;
   report.shared_bytes = kernel.shared_bytes;
   for (const ir::Ring& ring : kernel.rings) report.stages = std::max(report.stages, ring.stages);
-  return {std::move(entry),        std::move(source), emitter.out.str(),
-          emitter.out.locations(), std::move(kernel), std::move(emitter.tensor_maps),
-          std::move(report)};
+  return {{std::move(entry), std::move(source), emitter.out.str(), emitter.out.locations(), std::move(kernel),
+           std::move(report)},
+          std::move(emitter.tensor_maps)};
 }
 
 }  // namespace microtile::cuda

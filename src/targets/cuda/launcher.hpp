@@ -6,10 +6,10 @@
 #include <mutex>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "targets/cuda/driver.hpp"
 #include "targets/cuda/module.hpp"
+#include "targets/parameters.hpp"
 
 namespace microtile::cuda {
 
@@ -31,35 +31,18 @@ class Launcher {
   explicit Launcher(Module module);
 
   const Module& module() const { return module_; }
+  const Parameters& parameters() const { return parameters_; }
 
-  /// The size of the launch's grid. Throws a ValueError past the hardware's limit.
-  unsigned count_blocks(std::span<const ir::ArrayRef> arrays, int num_cores) const;
-  /// Sets `values` to the addresses of the parameters before the tensor maps.
-  void bind_parameters(std::span<const ir::ArrayRef> arrays, const int& num_cores,
-                       std::vector<const void*>& values) const;
   TiledMap tiled_map(std::size_t number, std::span<const ir::ArrayRef> arrays) const;
   /// `cubin` is the module's source, compiled. `num_blocks` is not zero.
   void launch(const std::string& cubin, unsigned num_blocks, std::span<const ir::ArrayRef> arrays,
               const Gpu& gpu, Handle stream) const;
 
  private:
-  /// Where in the launch's arrays a parameter's value lies.
-  struct Parameter {
-    enum class Field : std::uint8_t { data, shape, stride };
-    int array;
-    Field field;
-    int axis = 0;
-    const ir::ExprNode* variable = nullptr;
-
-    const void* address(std::span<const ir::ArrayRef> arrays) const;
-  };
-
   Handle function_on(const Gpu& gpu, const std::string& cubin) const;
 
   Module module_;
-  std::vector<Parameter> parameters_;
-  /// The few that the grid depends on.
-  std::vector<Parameter> grid_parameters_;
+  Parameters parameters_;
   mutable std::array<std::atomic<Handle>, Gpu::kMaxCount> functions_{};
   mutable std::mutex loading_;
 };

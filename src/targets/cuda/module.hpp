@@ -1,12 +1,8 @@
 #pragma once
 
-#include <functional>
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "ir/kernel.hpp"
-#include "microtile/report.hpp"
+#include "targets/module.hpp"
 
 namespace microtile::cuda {
 
@@ -22,29 +18,11 @@ struct TensorMapSpec {
   bool operator==(const TensorMapSpec&) const = default;
 };
 
-/// Self-contained CUDA source for one kernel, and how to launch it.
-///
-/// The entry point is extern "C". Its parameters are: for each array its pointer, then each variable of its
-/// shape, then each variable of its strides, as wide as their types; the core count as an int; the tensor
-/// maps by value. The grid is one-dimensional, `splits` blocks for each point of the kernel's grid, in
-/// clusters of `splits`. The kernel waits for its predecessor itself, so it may be launched with programmatic
-/// stream serialisation.
-struct Module {
-  std::string entry;
-  std::string source;
-  /// The end of `source`: the entry point, without the device headers.
-  std::string body;
-  /// For each line of `body`, the line of the tile program that it stems from.
-  std::vector<ir::Location> locations;
-  /// As lowered.
-  ir::Kernel kernel;
+/// The tensor maps follow the other parameters, by value. A grid point's blocks are one cluster. The kernel
+/// waits for its predecessor itself, so it may be launched with programmatic stream serialisation.
+struct Module : microtile::Module {
   std::vector<TensorMapSpec> tensor_maps;
-  /// Its threads and shared bytes are those of the launch.
-  KernelReport report;
 };
-
-/// Sees the kernel after each pass.
-using PassObserver = std::function<void(std::string_view pass, const ir::Kernel&)>;
 
 /// Lowers a verified kernel for Hopper. The source must be compiled for sm_90a, as C++17, with --fmad=false
 /// and -default-device.

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "microtile/error.hpp"
-#include "targets/cuda/shared_library.hpp"
+#include "targets/shared_library.hpp"
 
 namespace microtile::cuda {
 namespace {

@@ -51,16 +51,17 @@ class Driver : public testing::Test {
     const auto body = [](std::span<const T::Buffer> x) {
       const T::Kernel block({x[0].shape(0), T::ceildiv(x[0].shape(1), 64)}, {.splits = 2});
     };
-    return {.entry = "example",
-            .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
-            .tensor_maps = {{0, 1, 64, 128, true}},
-            .report = {.threads = 384, .shared_bytes = 100000}};
+    return {{.entry = "example",
+             .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
+             .report = {.threads = 384, .shared_bytes = 100000}},
+            {{0, 1, 64, 128, true}}};
   }
 
   void launch(const Shape& shape, int device = 0) {
     const std::vector<ir::ArrayRef> arrays = bind(shape).arrays;
-    const Gpu& gpu = open_hopper(device);
-    launcher_.launch("cubin", launcher_.count_blocks(arrays, gpu.num_cores), arrays, gpu, context_.stream);
+    const Gpu& gpu = open_gpu(device);
+    launcher_.launch("cubin", launcher_.parameters().count_blocks(arrays, gpu.num_cores), arrays, gpu,
+                     context_.stream);
   }
 
   Launcher launcher_{example()};
@@ -108,7 +109,7 @@ TEST_F(Driver, PassesTheGridAndParametersThatAModuleDeclares) {
 }
 
 TEST_F(Driver, CountsEmptyGridsAndRefusesOversizedOnes) {
-  EXPECT_EQ(launcher_.count_blocks(bind({5, 0, 64}).arrays, 1), 0);
+  EXPECT_EQ(launcher_.parameters().count_blocks(bind({5, 0, 64}).arrays, 1), 0);
   EXPECT_THAT(
       [&] {
         launch({1 << 20, 1 << 16, 8});

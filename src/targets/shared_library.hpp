@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-namespace microtile::cuda {
+namespace microtile {
 
 /// Points `function` at a symbol of a library opened with dlopen, and returns whether it was there.
 template <class Function>
@@ -11,4 +11,4 @@ bool find_symbol(void* library, const char* name, Function*& function) {
   return function != nullptr;
 }
 
-}  // namespace microtile::cuda
+}  // namespace microtile
