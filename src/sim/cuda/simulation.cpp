@@ -26,6 +26,8 @@ constexpr std::string_view kHostHeaders =
 
 #include "numbers.cuh.inc"
 
+#include "widening.cuh.inc"
+
 #include "memory.cuh.inc"
 
 #include "hopper.cuh.inc"

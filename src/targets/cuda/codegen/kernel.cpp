@@ -18,6 +18,8 @@ constexpr std::string_view kDeviceHeaders =
 
 #include "numbers.cuh.inc"
 
+#include "widening.cuh.inc"
+
 #include "memory.cuh.inc"
 
 #include "hopper.cuh.inc"

@@ -46,6 +46,12 @@ DEVICE T shuffle_xor(T value, int flipped) {
   }
 }
 
+// One byte of each word, side by side.
+DEVICE u32 pick_bytes(u32 byte, u32 a, u32 b, u32 c, u32 d) {
+  const u32 selector = 0x0400 + byte * 0x0101;
+  return permute_bytes(permute_bytes(a, b, selector), permute_bytes(c, d, selector), 0x05040100);
+}
+
 // The coefficients run from the highest power down.
 template <class... Lower>
 DEVICE float polynomial(float x, float highest, Lower... lower) {
