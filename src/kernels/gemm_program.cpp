@@ -32,6 +32,8 @@ struct Place {
   Expr b_batch;
   Expr row;
   Expr column;
+  /// The rows before this belong to another tile.
+  Expr first_own_row;
 };
 
 /// What the epilogue needs for each row or column of a tile. Any may be absent.
@@ -102,6 +104,8 @@ struct GemmProgram : Constants {
     const auto split_along = [&](Axis axis) { return tiles.split_axis == axis ? split : Expr(0); };
     at.row = at.row + split_along(Axis::m) * tiles.m;
     at.column = at.column + split_along(Axis::n) * tiles.n;
+    at.first_own_row = at.row;
+    if (tiles.backs_up) at.row = T::let("loaded_row", T::max(T::min(at.row, a.shape(1) - tiles.m), 0));
 
     const Buffer a_tile = T::alloc_shared({tiles.m, tiles.k}, a.dtype(), "a_tile");
     const Buffer b_tile = T::alloc_shared({tiles.n, tiles.k}, b.dtype(), "b_tile");
@@ -132,6 +136,11 @@ struct GemmProgram : Constants {
       finish(acc, at, vectors);
   }
 
+  /// Past the edge, if the row belongs to another tile.
+  Expr own_row(const Place& at, const Expr& row) const {
+    return tiles.backs_up ? T::if_then_else(row >= at.first_own_row, row, -1) : row;
+  }
+
   void finish(const Buffer& acc, const Place& at, const Vectors& vectors) const {
     for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n})) {
       const Expr row = at.row + i;
@@ -143,7 +152,8 @@ struct GemmProgram : Constants {
       Expr value = acc(i, j) * factor;
       if (bias) value = value + vectors.biases(j);
       value = activate(activation, value);
-      if (accumulate) value = value + out(at.batch, row, column);
+      // Another block may be writing the rows that are not this one's.
+      if (accumulate) value = value + out(at.batch, own_row(at, row), column);
       // Columns past the edge must not sway the scale of a partial block.
       if (out.dtype().is_scaled()) value = T::if_then_else(column < out.shape(2), value, 0.0F);
       acc(i, j) = value;
@@ -159,7 +169,12 @@ struct GemmProgram : Constants {
       T::copy(acc, gathered);
       return T::quantize(gathered, destination(0));
     }
-    if (tiles.store_n == 0) return T::copy(acc, destination(0));
+    if (tiles.store_n == 0 && !tiles.backs_up) return T::copy(acc, destination(0));
+    if (tiles.backs_up) {
+      for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n}))
+        out(at.batch, own_row(at, at.row + i), at.column + j) = acc(i, j);
+      return;
+    }
     // One fills while the other drains.
     const std::vector<int> shape = {tiles.m, tiles.store_n};
     const std::array strips = {T::alloc_shared(shape, out.dtype(), "strip"),
@@ -199,6 +214,7 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
   if (tiles.stages > 0) text += fmt::format(" stages={}", tiles.stages);
   if (tiles.threads > 0) text += fmt::format(" threads={}", tiles.threads);
   if (tiles.persistent) text += " persistent";
+  if (tiles.backs_up) text += " backs_up";
   if (problem.activation != Activation::none) text += fmt::format(" activation={}", name(problem.activation));
   if (problem.accumulate) text += " accumulate";
   if (filter) text += filter->takes_marked ? " tiles=marked" : " tiles=unmarked";

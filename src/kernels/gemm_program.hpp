@@ -25,6 +25,9 @@ struct GemmTiles {
   int threads = 0;
   /// One block for each core walks over the tiles.
   bool persistent = false;
+  /// The last tile of rows moves up to end at the edge, and stores only its own. Only for dense results from
+  /// registers.
+  bool backs_up = false;
 
   int splits_along(Axis axis) const { return split_axis == axis ? splits : 1; }
   // What the splits of a block cover together.

@@ -23,6 +23,9 @@ constexpr int kSharedBytes = 224 * 1024;
 /// kernel's blocks double up on some cores while others idle.
 constexpr int kStreamingRingBytes = 128 * 1024;
 constexpr int kStoreRowBytes = 128;
+/// Weights this narrow already take one more kernel for small M, and a sweep of M should compile only a
+/// handful.
+constexpr int kNarrowChannels = 4096;
 
 class Chooser {
  public:
@@ -47,6 +50,8 @@ class Chooser {
     }
     GemmTiles tiles = best.value();
     tiles.persistent = tiles.splits_along(Axis::k) == 1;
+    // TMA is slow to fill the rows past an edge: a tile that lies half outside takes a third longer.
+    tiles.backs_up = b_.is_scaled() && !out_.is_scaled() && problem_.total_rows > kStreamingRows;
     return tiles;
   }
 
@@ -84,7 +89,11 @@ class Chooser {
     // A small product needs small tiles to reach every core.
     if (b_.is_scaled()) shapes.insert(shapes.end(), {{kStreamingRows, 128}, {kStreamingRows, 64}});
     // Neighbours fetch the larger operand once for both.
-    if (has_room && terms(b_) > 0) shapes.push_back({.m = 256, .n = 128, .splits = 2, .split_axis = Axis::n});
+    if (has_room && terms(b_) > 0) {
+      shapes.push_back({.m = 256, .n = 128, .splits = 2, .split_axis = Axis::n});
+      if (channels_ > kNarrowChannels)
+        shapes.push_back({.m = 192, .n = 128, .splits = 2, .split_axis = Axis::n});
+    }
     if (has_room && terms(b_) == 0)
       shapes.push_back({.m = 128, .n = 256, .splits = 2, .split_axis = Axis::m});
     return shapes;
