@@ -8,6 +8,7 @@
 #include "microtile/kernel.hpp"
 #include "runtime/backend.hpp"
 #include "sim/cuda/simulation.hpp"
+#include "sim/hip/simulation.hpp"
 #include "targets/cuda/nvrtc.hpp"
 #include "targets/hip/launcher.hpp"
 #include "targets/hip/module.hpp"
@@ -50,8 +51,10 @@ class HipKernel final : public DeviceKernel {
               void* stream) const override {
     launcher_.launch(binary, num_blocks, arrays, hip::open_gpu(device), stream);
   }
-  std::string host_source() const override { throw CompileError("target gfx950 has no simulator"); }
-  Simulation load_simulation(const std::string&) const override { return {}; }
+  std::string host_source() const override { return sim::hip::host_source(launcher_.module()); }
+  Simulation load_simulation(const std::string& binary) const override {
+    return std::bind_front(&sim::hip::Simulation::run, sim::hip::Simulation(launcher_, binary));
+  }
 
  private:
   hip::Launcher launcher_;
