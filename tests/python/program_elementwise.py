@@ -4,7 +4,9 @@ from contextlib import nullcontext
 
 from oracle import FORMATS
 from plain_types import INTEGERS
+from program_memory import PLAIN_WEIGHTS
 
+POINTS = {1: ("r",), 2: ("r", "c"), 3: ("b", "r", "c")}
 COMBINATIONS = {
     "({} + {})": 5,
     "({} - {})": 3,
@@ -23,6 +25,7 @@ FINISHES = (
     "T.cast({}, T.bfloat16)",
     "T.cast((T.cast({}, T.int32) & 7) ^ 2, T.float32)",
     "T.cast(T.cast({}, T.int32) >> 1, T.float32)",
+    "T.cast(T.cast({}, T.int32) // 3, T.float32)",
 )
 
 
@@ -36,7 +39,7 @@ class ElementwiseWriter:
     """A part of `ProgramWriter`, which it asks for the tiles that it reads."""
 
     def parallel(self, shape):
-        point = ("r", "c")[: len(shape)]
+        point = POINTS[len(shape)]
         return self.block(f"for {', '.join(point)} in T.Parallel({', '.join(map(str, shape))}):", point=point)
 
     def number(self, tile, point):
@@ -44,7 +47,7 @@ class ElementwiseWriter:
 
     def term(self, dst, depth):
         """A float32 for each point of `dst`."""
-        point = ("r", "c")[: len(dst.shape)]
+        point = POINTS[len(dst.shape)]
         kind = self.weighted(
             {"tile": 6, "turned": 1, "broadcast": 4, "reversed": 0.3, "global": 2, "index": 1}
         )
@@ -67,7 +70,7 @@ class ElementwiseWriter:
         return element_of(argument, origin, point)
 
     def expression(self, dst, depth, tiles=()):
-        point = ("r", "c")[: len(dst.shape)]
+        point = POINTS[len(dst.shape)]
         terms = [self.number(tile, point) for tile in tiles]
         terms += [self.term(dst, depth) for _ in range(self.pick(1, 1, 2) + (not tiles and self.chance(0.6)))]
         value = terms.pop(0)
@@ -95,6 +98,24 @@ class ElementwiseWriter:
                 self.emit(f"{tile[point]} = T.cast({value}, T.{tile.dtype})")
             self.fine.discard(tile.name)
         return tile
+
+    def swap(self, dst, depth):
+        other = self.source_of(dst, dst.shape, dst.dtype, depth=depth)
+        with self.parallel(dst.shape) as point:
+            self.emit(f"{dst[point]}, {other[point]} = {other[point]}, {dst[point]}")
+
+    def store_elements(self, shape, depth):
+        """Computes straight into an output."""
+        dst = self.like(shape, self.weighted(PLAIN_WEIGHTS))
+        value = self.expression(dst, depth)
+        is_atomic = dst.dtype == "int32" and self.chance(0.8)
+        shared_by = [index for index in self.indices if is_atomic and self.chance(0.5)]
+        argument, origin = self.output(dst, dst.dtype, shared_by=shared_by, is_read=is_atomic)
+        with self.parallel(shape) as point:
+            if is_atomic:
+                self.call(self.pick("atomic_add", "atomic_max"), element_of(argument, origin, point), value)
+            else:
+                self.emit(f"{element_of(argument, origin, point)} = {value}")
 
     def inner_loop(self, dst, depth):
         count = self.pick(2, 3, 8)

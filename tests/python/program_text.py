@@ -15,8 +15,8 @@ SHARED_BYTES = 128 * 1024
 FRAGMENT_BYTES = 128 * 1024
 
 
-class TooLarge(Exception):
-    pass
+class Unusable(Exception):
+    """The draw is given up."""
 
 
 def bits(dtype):
@@ -145,15 +145,17 @@ class ProgramText:
         self.live, self.indices = outer
 
     def like(self, shape, dtype, axis=-1):
-        """Describes a box that is no tile."""
+        """Describes a box. The language requires its rows to be whole bytes."""
+        if shape[-1] * bits(dtype) % 8 != 0:
+            raise Unusable
         return Tile("", dtype, "global", shape, axis)
 
     def allocate(self, shape, dtype, space, axis=-1):
-        tile = Tile(self.name(space[0]), dtype, space, shape, axis)
+        tile = replace(self.like(shape, dtype, axis), name=self.name(space[0]), space=space)
         stages = max(index.stages for index in self.indices) if space == "shared" else 1
         self._bytes[space] += math.prod(shape) * bits(dtype) // 8 * stages
         if self._bytes["shared"] > SHARED_BYTES or self._bytes["fragment"] > FRAGMENT_BYTES:
-            raise TooLarge
+            raise Unusable
         layout = ', layout="nz"' * (space == "shared" and len(shape) > 1 and self.chance(0.1))
         line = f"{tile.name} = T.alloc_{space}({shape}, T.{dtype}{layout})"
         if self.chance(0.85):

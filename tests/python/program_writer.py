@@ -10,14 +10,15 @@ from dataclasses import replace
 
 from oracle import FORMATS, RULES
 from plain_types import FP8, INTEGERS
-from program_elementwise import ElementwiseWriter, element_of
+from program_elementwise import ElementwiseWriter
 from program_memory import PLAIN_WEIGHTS, REAL_WEIGHTS, MemoryWriter
 from program_text import Index, bits, plus
 
-SIZES = {8: 2, 16: 4, 24: 3, 32: 4, 40: 2, 48: 1, 64: 6, 96: 3, 128: 3, 144: 2, 7: 0.3, 20: 0.3, 63: 0.3}
+SIZES = {8: 2, 16: 4, 24: 3, 32: 4, 40: 2, 48: 1, 64: 6, 96: 3, 128: 4, 144: 3, 192: 1, 256: 1}
+SIZES |= dict.fromkeys((1, 7, 20, 63, 104, 320), 0.3)
 RESULT_WEIGHTS = {"sum": 9, "plain": 4, "vector": 2, "scaled": 2, "batch": 2, "direct": 2, "in_place": 1}
 SCALED_WEIGHTS = dict.fromkeys(FORMATS, 1)
-OPERAND_WEIGHTS = REAL_WEIGHTS | SCALED_WEIGHTS | {"float32": 2, "int8": 1}
+OPERAND_WEIGHTS = REAL_WEIGHTS | SCALED_WEIGHTS | {"float32": 2, "int8": 1, "uint8": 0.3}
 
 
 class ProgramWriter(MemoryWriter, ElementwiseWriter):
@@ -33,9 +34,9 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         self.indices = grid
         for _ in range(self.weighted({1: 6, 2: 3, 3: 1})):
             with self.control(loops=0.2, conditions=0.1):
-                self.result(depth=self.weighted({0: 1, 1: 4, 2: 4, 3: 1}))
+                self.result(depth=self.weighted({0: 1, 1: 4, 2: 5, 3: 2}))
         extents = [index.symbolic_stop or str(index.stop) for index in grid]
-        extents += [f"threads={self.pick(128, 256)}"] * self.chance(0.1)
+        extents += [f"threads={self.pick(32, 128, 256, 384)}"] * self.chance(0.1)
         names = ", ".join(index.name for index in grid)
         return self.source(f"T.Kernel({', '.join(extents)}) as {f'({names})' if grid[1:] else names}")
 
@@ -74,7 +75,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         elif kind == "batch":
             dtype = self.weighted(PLAIN_WEIGHTS | SCALED_WEIGHTS)
             columns = self.size(FORMATS[dtype].block if dtype in FORMATS else 1)
-            self.store(self.batch((shape[0], columns), dtype, self.space(dtype), -1, depth))
+            self.store(self.tile((self.pick(2, 3, 4), shape[0], columns), dtype, depth=depth))
         elif kind == "in_place":
             # Each iteration loads what the one before it stored, so nothing may run ahead.
             dtype = self.pick("float32", "bfloat16")
@@ -91,11 +92,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
                 "quantize", src, self.subscript(*self.output(src, format), src.shape), **self.rule(format)
             )
         else:
-            dst = self.like(shape, self.weighted(PLAIN_WEIGHTS))
-            value = self.expression(dst, depth)
-            argument, origin = self.output(dst, dst.dtype)
-            with self.parallel(shape) as point:
-                self.emit(f"{element_of(argument, origin, point)} = {value}")
+            self.store_elements(shape, depth)
 
     def real(self):
         return self.weighted(REAL_WEIGHTS)
@@ -121,7 +118,9 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         space = space or self.space(dtype)
         like = self.like(shape, dtype, axis)
         has_whole_blocks = all(size % like.unit(at) == 0 for at, size in enumerate(shape))
-        if has_whole_blocks and self.chance(0.1):
+        if len(shape) == 3:
+            tile = self.batch(shape, dtype, space, axis, depth)
+        elif has_whole_blocks and self.chance(0.1):
             at = self.random.randrange(len(shape))
             extra = max(self.pick(shape[at], shape[at], 8, 16, 1) // like.unit(at), 1) * like.unit(at)
             whole = tuple(size + extra * (other == at) for other, size in enumerate(shape))
@@ -131,8 +130,8 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
                 self.emit(f"{(alias := self.name('part'))} = {tile}")
                 tile = replace(tile, alias=alias)
         elif len(shape) == 2 and self.chance(0.06):
-            batch = self.batch(shape, dtype, space, axis, depth)
-            index, count = self.pick(*self.indices).name, batch.shape[0]
+            index, count = self.pick(*self.indices).name, self.pick(2, 3, 4)
+            batch = self.tile((count, *shape), dtype, space, axis, depth=depth, avoid=avoid)
             is_moving = space == "shared" and self.chance(0.5)
             tile = batch.matrix(f"{index} % {count}" if is_moving else self.random.randrange(count))
         else:
@@ -144,9 +143,9 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         return tile
 
     def batch(self, shape, dtype, space, axis, depth):
-        tile = self.allocate((count := self.pick(2, 3, 4), *shape), dtype, space, axis)
+        tile, count = self.allocate(shape, dtype, space, axis), shape[0]
         # Matrices that a source lacks keep what they held.
-        if axis == -2 or self.chance(0.3):
+        if count <= 4 and (axis == -2 or self.chance(0.3)):
             for index in range(count):
                 self.write(tile.matrix(index), depth - 1)
         else:
@@ -155,7 +154,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
             self.load(tile)
         else:
             first = self.random.randrange(count)
-            src = self.like((self.random.randint(1, count - first), *shape), dtype, axis)
+            src = self.like((self.random.randint(1, count - first), *shape[1:]), dtype, axis)
             argument, origin = self.window(src)
             ranges = ", ".join(f"{at} : {plus(at, size)}" for at, size in zip(origin, src.shape, strict=True))
             self.call("copy", f"{argument.name}[{ranges}]", f"{tile}[{first}, 0, 0]")
@@ -164,6 +163,11 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
     def write(self, dst, depth):
         """Defines all of `dst`."""
         is_matrix, is_scaled = len(dst.shape) == 2, dst.dtype in FORMATS
+        if len(dst.shape) == 3 and (is_scaled or self.chance(0.5)):
+            # A batch is defined already, so a load may leave some of it untouched.
+            return self.load(dst)
+        if len(dst.shape) == 3:
+            return self.pick(self.convert, self.elementwise)(dst, depth)
         ways = {self.load: 1}
         if depth > 0 and is_scaled:
             ways = {self.load: 3, self.convert: 1, self.quantize: 5 * (dst.axis == -1), self.halves: 0.5}
@@ -174,7 +178,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
             ways |= {self.dequantize: 2 * (is_matrix and dst.dtype not in INTEGERS)}
             ways |= {self.multiply: 8 * self.can_accumulate(dst)}
         way = self.weighted(ways)
-        way(*(dst,) if way in (self.load, self.fill) else (dst, depth))
+        return way(*(dst,) if way in (self.load, self.fill) else (dst, depth))
 
     def update(self, dst, depth):
         """Changes a tile whose contents are defined."""
@@ -185,6 +189,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
                 "elementwise": 5 * is_plain,
                 "reduce": 6 * (len(dst.shape) == 1 and dst.dtype in ("float32", "int32")),
                 "overwrite": 1,
+                "swap": 0.5 * is_plain,
                 "inner_loop": 0.5 * (len(dst.shape) == 2 and dst.dtype == "float32"),
             }
         )
@@ -200,6 +205,8 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         with self.control(loops=0.5, conditions=0.25):
             if kind == "elementwise":
                 self.elementwise(dst, depth, [dst, carried] if carried else [dst])
+            elif kind == "swap":
+                self.swap(dst, depth)
             elif kind == "reduce":
                 self.reduce(dst, depth, clear=False)
             else:
@@ -277,6 +284,9 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         dim = self.pick(0, 1, -1)
         if len(dst.shape) == 1:
             shape = (self.size(), *dst.shape)[:: 1 if dim == 0 else -1]
+        elif self.chance(0.4):
+            dim = self.pick(0, 1, 2)
+            shape = (*dst.shape[:dim], self.pick(2, 3, 8), *dst.shape[dim:])
         else:
             shape = tuple(
                 size * (self.pick(2, 4) if at == dim % 2 else 1) for at, size in enumerate(dst.shape)

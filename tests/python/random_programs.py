@@ -16,7 +16,7 @@ import tile_oracle
 from checks import assert_equal
 from oracle import FORMATS, Scaled
 from plain_types import INTEGERS, PLAIN, convert
-from program_text import TooLarge
+from program_text import Unusable
 from program_writer import ProgramWriter
 from targets import blank
 
@@ -111,7 +111,7 @@ def generate(seed):
         writer = ProgramWriter(f"{seed}.{attempt}")
         try:
             program, distinct_results = _evaluate(seed, writer.program(), writer.arguments)
-        except (TooLarge, tile_oracle.Inexact):
+        except (Unusable, tile_oracle.Inexact):
             continue
         if distinct_results.size > 3:
             return program

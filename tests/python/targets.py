@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 TARGETS = {
     "cpu": Row(seeds=100),
-    "sim:sm90": Row(seeds=6),
+    "sim:sm90": Row(seeds=24),
     "sm90": Row(seeds=340, device="cuda", marks=(pytest.mark.gpu,)),
 }
 on_every_target = pytest.mark.parametrize(

@@ -277,6 +277,26 @@ def test_conversions_round_ties_to_even_and_saturate(target):
         assert_equal(results[dtype].read(), want, dtype)
 
 
+@pytest.mark.parametrize("length", [16, 96])
+def test_both_halves_of_a_register_are_converted(target, rng, length):
+    """NVRTC 13.0 miscompiles one way of finding an odd element of a packed fragment."""
+
+    @mt.jit
+    def program(X, *results):
+        with T.Kernel(1):
+            for result, dtype in zip(results, (T.float16, T.bfloat16), strict=True):
+                halves = T.alloc_fragment((length,), dtype)
+                for r in T.Parallel(length):
+                    halves[r] = X[r] * 0.5
+                T.copy(halves, result, relu=dtype == T.float16)
+
+    x = np.float32(rng.permutation(length) - 4)
+    rectified, converted = (target.output("float16", (length - 1,)) for _ in range(2))
+    target.run(program, x, rectified, converted)
+    assert_equal(rectified.read(), np.maximum(x[:-1] / 2, 0))
+    assert_equal(converted.read(), x[:-1] / 2)
+
+
 def test_int8_products_sum_exactly_past_what_float32_holds(target, rng):
     @mt.jit
     def program(A, B, C):
@@ -369,3 +389,22 @@ def test_a_gemm_quantizes_its_activations_as_it_goes(target, rng):
     c = target.output("float32", (50, 37))
     target.run(program, x, w, c)
     assert_equal(c.read(), oracle.gemm(oracle.quantize(x, "mxfp4"), w))
+
+
+def test_elements_and_scales_are_reached_as_parts(target, rng):
+    @mt.jit
+    def program(Q, Doubled, Codes):
+        with T.Kernel(1):
+            q = T.alloc_shared((24, 96), Q.dtype)
+            T.copy(Q, q)
+            T.copy(q.data, Codes)
+            for r, b in T.Parallel(24, 3):
+                exponent = T.reinterpret(q.scales[r, b], T.uint8) + 1
+                q.scales[r, b] = T.reinterpret(T.cast(exponent, T.uint8), T.e8m0)
+            T.copy(q, Doubled)
+
+    x = random(rng, "mxfp4", (21, 90))
+    doubled, codes = target.output("mxfp4", x.shape), target.output("float32", x.shape)
+    target.run(program, x, doubled, codes)
+    assert_same_scaled(doubled.read(), operands.shifted(x, 1))
+    assert_equal(codes.read(), FORMATS["mxfp4"].element.values[x.codes])

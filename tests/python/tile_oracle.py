@@ -42,7 +42,7 @@ def _defined(values):
 
 
 class Element(np.ndarray):
-    """`buffer[i, j]` is both a value and the origin of a copy."""
+    """`buffer[i, j]` is both a value and a place: the origin of a copy, or what an atomic updates."""
 
 
 class Buffer:
@@ -88,10 +88,9 @@ class Buffer:
             return Region(self, origin, shape)
         with np.errstate(invalid="ignore"):
             values = self.gather(key).astype(np.int64 if self.dtype in INTEGERS else np.float32)
-        if values.ndim == 0:
-            values = values.view(Element)
-            values.region = Region(self, [int(index) for index in key], None)
-        return values
+        element = values.view(Element)
+        element.buffer, element.key = self, key
+        return element
 
     def __setitem__(self, key, value):
         values = convert(np.asarray(value, np.float64), self.dtype)
@@ -134,7 +133,9 @@ class Region:
 def _region(operand):
     if isinstance(operand, Buffer):
         return operand[:]
-    return operand if isinstance(operand, Region) else operand.region
+    return (
+        operand if isinstance(operand, Region) else Region(operand.buffer, list(map(int, operand.key)), None)
+    )
 
 
 def _pair(src, dst, transpose=False):
@@ -200,6 +201,12 @@ class Block:
         if dtype in INTEGERS:
             return convert(np.trunc(np.nan_to_num(values)), dtype).astype(np.int64)
         return convert(values, dtype).astype(np.float32)
+
+    def atomic_add(self, element, value):
+        element.buffer[element.key] = element + value
+
+    def atomic_max(self, element, value):
+        element.buffer[element.key] = np.maximum(element, value)
 
     def fill(self, dst, value):
         _region(dst).write(np.float64(value))
