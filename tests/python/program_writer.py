@@ -175,7 +175,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
             is_word = dst.dtype in ("float32", "int32")
             ways |= {self.convert: 3, self.elementwise: 4, self.fill: 0.2, self.halves: 0.5}
             ways |= {self.round_trip: 0.4, self.reduce: (0.5 if is_matrix else 12) * (is_word or 0.2)}
-            ways |= {self.dequantize: 2 * (is_matrix and dst.dtype not in INTEGERS)}
+            ways |= {self.dequantize: 3 * (is_matrix and dst.dtype not in INTEGERS)}
             ways |= {self.multiply: 8 * self.can_accumulate(dst)}
         way = self.weighted(ways)
         return way(*(dst,) if way in (self.load, self.fill) else (dst, depth))
@@ -269,7 +269,7 @@ class ProgramWriter(MemoryWriter, ElementwiseWriter):
         self.call("quantize", src, dst, **self.rule(dst.dtype))
 
     def dequantize(self, dst, depth):
-        dtype = self.weighted(SCALED_WEIGHTS | {"int8": 3, "uint8": 1})
+        dtype = self.weighted(SCALED_WEIGHTS | {"int8": 5, "uint8": 2})
         axis = -2 if dtype in FORMATS and bits(dtype) == 8 and self.chance(0.2) else -1
         if self.chance(0.3):
             argument, origin = self.window(self.like(dst.shape, dtype, axis))
