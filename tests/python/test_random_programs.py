@@ -68,7 +68,12 @@ def test_the_sample_uses_the_whole_language():
         ),
         *(rf"T\.{name}\(" for name in ("If", "serial", "unroll", "quantize", "dequantize", "reduce_absmax")),
         *("misaligned", "columns,", "fractal", "stepped", "interleaved", "blocks down the columns"),
-        *(r"Pipelined\(table", r"Pipelined\(T.ceildiv", r"Pipelined\(0", r"\n {12}for \w+ in T.Pipelined"),
+        *(
+            r"Pipelined\(table",
+            r"Pipelined\(T.ceildiv",
+            r"Pipelined\((0|1, [01]\b)",
+            r"\n {12}for \w+ in T.Pipelined",
+        ),
         *(r"gemm\(f", r"\[c, r\]", r"dim=0", r"dim=1", r"alloc_shared\(\(\d, \d+, \d+\)", r"part\d = "),
     ]
     assert [pattern for pattern in patterns if not re.search(pattern, text)] == []
