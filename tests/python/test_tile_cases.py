@@ -57,6 +57,32 @@ def test_tile_off_the_instruction_grid(target, bm, bn, bk):
 
 
 @on_every_target
+def test_nan_beside_a_tile_off_the_instruction_grid(target, rng):
+    @mt.jit
+    def program(A, B, C):
+        with T.Kernel(1):
+            a = T.alloc_shared((64, 64), A.dtype)
+            b = T.alloc_shared((32, 64), B.dtype)
+            acc = T.alloc_fragment((40, 20), T.float32)
+            ones = T.alloc_fragment((40, 20), T.bfloat16)
+            out = T.alloc_fragment((40, 24), T.float32)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a[8:48, 0:24], b[8:28, 16:40], acc, transpose_B=True, clear_accum=True)
+            # Whatever pads the fragment becomes 0 / 0.
+            for r, c in T.Parallel(40, 20):
+                ones[r, c] = acc[r, c] / acc[r, c]
+            T.gemm(ones, b[8:28, 16:40], out, clear_accum=True)
+            T.copy(out, C)
+
+    a, b = np.full((64, 64), np.nan, BFLOAT16), np.full((32, 64), np.nan, BFLOAT16)
+    a[8:48, 0:24], b[8:28, 16:40] = rng.integers(1, 5, (40, 24)), rng.integers(1, 5, (20, 24))
+    c = target.output("float32", (40, 24))
+    target.run(program, a, b, c)
+    assert_equal(c.read(), np.ones((40, 20)) @ oracle.values(b[8:28, 16:40]))
+
+
+@on_every_target
 def test_transfer_off_the_16_byte_grid(target, rng):
     floats, row = counting(63), counting(1, 90, dtype=np.uint8)
     scaled = operands.random(rng, "mxfp4", (1, 90 * 32))

@@ -102,6 +102,22 @@ def test_reads_past_any_edge_give_zero(target, rng):
         assert_equal(y.read(), np.pad(x, [(3, 8), (8, 13)]), order)
 
 
+def test_origins_beyond_32_bits_are_past_the_edge(target):
+    @mt.jit
+    def program(X, Rows, Y, Z):
+        with T.Kernel(1):
+            tile = T.alloc_shared((16, 32), X.dtype)
+            for k in T.Pipelined(Rows.shape[0], num_stages=2):
+                T.copy(X[Rows[k], 0], tile)
+                T.copy(tile, Y[k * 16, 0])
+                T.copy(tile, Z[Rows[k], 0])
+
+    x, y, z = np.ones((16, 32), np.float32), *(target.output("float32", (rows, 32)) for rows in (48, 16))
+    target.run(program, x, np.int64([2**32, 1 - 2**32, 2**40]), y, z)
+    assert_equal(y.read(), np.zeros((48, 32)))
+    assert_equal(z.read(), blank("float32", (16, 32)))
+
+
 @pytest.mark.parametrize("transposed_by", ["copy", "gemm"])
 def test_b_as_k_by_n_with_its_blocks_down_the_columns(target, rng, transposed_by):
     @mt.jit
