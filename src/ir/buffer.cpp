@@ -47,7 +47,8 @@ Buffer make_array(std::string name, const ArraySignature& signature) {
     node.tiling[signature.rank - 2] = std::move(placement.row_tiling);
     node.tiling[signature.rank - 1] = std::move(placement.column_tiling);
   }
-  if (signature.fractal_units != 0) node.tiling.back() = {{signature.fractal_units, 1}};
+  if (signature.fractal_units != 0)
+    node.tiling[signature.rank - (signature.fractal_turned ? 2 : 1)] = {{signature.fractal_units, 1}};
   return make(std::move(node));
 }
 

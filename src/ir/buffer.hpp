@@ -39,6 +39,8 @@ struct ArraySignature {
   /// For a fractal matrix, the width of a group of columns, in units; else zero. It tiles the last axis and
   /// is the stride of the rows. `alignment` then divides the length of a row too.
   int fractal_units = 0;
+  /// The array is the transpose of that matrix, so the two axes change parts. It has no alignment.
+  bool fractal_turned = false;
 
   bool operator==(const ArraySignature&) const = default;
 };

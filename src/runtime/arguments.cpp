@@ -159,8 +159,20 @@ struct Binder {
       return add(fractal_array(fractal, *dense, dense->dtype()));
     }
     const auto& q = std::get<ScaledTensor>(fractal.array());
-    add(fractal_array(fractal, q.data(), q.format().element));
-    add_scales(q, fractal.shape());
+    Array data = fractal_array(fractal, q.data(), q.format().element);
+    if (q.axis() == -1) {
+      add(data);
+      return add_scales(q, fractal.shape());
+    }
+    const int last = q.rank() - 1;
+    Shape shape = fractal.shape();
+    std::swap(shape[last - 1], shape[last]);
+    std::swap(data.ref.shape[last - 1], data.ref.shape[last]);
+    std::swap(data.ref.strides[last - 1], data.ref.strides[last]);
+    data.signature.alignment = 1;
+    signature.turned = data.signature.fractal_turned = true;
+    add(data);
+    add_scales(q.T(), shape);
   }
 
   void add_scales(const ScaledTensor& q, const Shape& shape) const {

@@ -7,7 +7,6 @@
 namespace microtile {
 namespace {
 
-constexpr int kGroupBits = 256;
 constexpr int kFractalRows = 16;
 constexpr int kWidestGroup = 1024;
 
@@ -34,7 +33,7 @@ int declared_c0(const Tensor& array, const Shape& shape) {
 
 int check_dense(const Tensor& array, const Shape& shape) {
   if (array.rank() > std::ssize(shape)) return declared_c0(array, shape);
-  const int c0 = kGroupBits / info(array.dtype()).bits;
+  const int c0 = kFractalGroupBits / info(array.dtype()).bits;
   const Tensor padded = array.view(padded_fractal_shape(shape, c0));
   if (array.size() != padded.size()) {
     reject("Fractal: {} of shape {} is padded to {}, so the array must hold {} elements, got {}",
@@ -45,14 +44,11 @@ int check_dense(const Tensor& array, const Shape& shape) {
 
 int check_scaled(const ScaledTensor& q, const Shape& shape) {
   const int bits = info(q.format().element).bits;
-  if (kGroupBits % bits != 0) {
+  if (kFractalGroupBits % bits != 0) {
     reject<TypeError>("Fractal: {} has {}-bit elements, which do not fill 32 bytes: use a 4- or 8-bit format",
                       q.format().name, bits);
   }
-  if (q.axis() != -1) {
-    reject("Fractal: blocks must run along the last axis, got axis {}", q.axis());
-  }
-  const int c0 = kGroupBits / bits;
+  const int c0 = kFractalGroupBits / bits;
   if (const Shape padded = padded_fractal_shape(shape, c0); q.shape() != padded) {
     reject("Fractal: for {} of shape {}, the ScaledTensor must have the padded shape {}, got {}",
            q.format().name, shape, padded, q.shape());

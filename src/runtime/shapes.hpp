@@ -41,6 +41,8 @@ Shape scales_shape(const Format& format, const Shape& shape, int block_axis, Sca
 /// axis of `q`.
 Tensor scale_tiles(const ScaledTensor& q);
 
+/// How much of a fractal matrix's row lies together, unless its array declares otherwise.
+constexpr int kFractalGroupBits = 256;
 /// `shape` with its last two axes padded to whole fractals.
 Shape padded_fractal_shape(Shape shape, int c0);
 

@@ -200,11 +200,19 @@ TEST(Fractal, ScaledDataCountBytesAndScalesEndWithTheMatrix) {
   EXPECT_EQ(offset_of(bind_one(Fractal(tiled, shape)), 1, {17, 5}), 16 * 10 + 2 * 32 + 2 + 1);
 }
 
+TEST(Fractal, BlocksDownTheColumnsAreBoundAsTheTranspose) {
+  const ScaledTensor q(array(DType::uint8, {48, 64}), array(DType::uint8, {2, 64}), parse_format("mxfp8"),
+                       {48, 64}, {.axis = 0});
+  const BoundArguments bound = bind_one(Fractal(q, {40, 50}));
+  EXPECT_THAT(bound.arrays[0].shape, ElementsAre(50, 40, 0, 0));
+  EXPECT_EQ(offset_of(bound, 0, {35, 7}), 48 * 32 + 7 * 32 + 3);
+  EXPECT_THAT(bound.arrays[1].shape, ElementsAre(50, 2, 0, 0));
+  EXPECT_EQ(offset_of(bound, 1, {35, 1}), 64 + 35);
+}
+
 TEST(Fractal, RefusesOtherArraysAndSaysWhatFits) {
-  const auto scaled = [](const char* format, const Shape& data, const Shape& scales, const Shape& shape,
-                         int axis = -1) {
-    return ScaledTensor(array(DType::uint8, data), array(DType::uint8, scales), parse_format(format), shape,
-                        {.axis = axis});
+  const auto scaled = [](const char* format, const Shape& data, const Shape& scales, const Shape& shape) {
+    return ScaledTensor(array(DType::uint8, data), array(DType::uint8, scales), parse_format(format), shape);
   };
   const std::vector<std::tuple<Operand, Shape, std::string>> cases = {
       {array(DType::float16, {20, 21}), {20, 21}, "must hold 1024 elements, got 420"},
@@ -214,7 +222,6 @@ TEST(Fractal, RefusesOtherArraysAndSaysWhatFits) {
       {array(DType::float16, {256}), {256}, "rows and columns"},
       {array(DType::float16, {0}), {-1, 16}, "negative"},
       {scaled("mxfp8", {20, 64}, {20, 2}, {20, 64}), {20, 64}, "padded shape [32, 64]"},
-      {scaled("mxfp8", {32, 64}, {1, 64}, {32, 64}, 0), {32, 64}, "along the last axis"},
       {scaled("mxfp6_e2m3", {16, 96}, {16, 4}, {16, 128}), {16, 128}, "4- or 8-bit"}};
   for (const auto& refused : cases) {
     EXPECT_THAT([&] { return Fractal(std::get<0>(refused), std::get<1>(refused)); },
