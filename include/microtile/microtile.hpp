@@ -1,6 +1,7 @@
 #pragma once
 
 #include "microtile/error.hpp"
+#include "microtile/export.hpp"
 #include "microtile/kernel.hpp"
 #include "microtile/language.hpp"
 #include "microtile/ops.hpp"

@@ -232,5 +232,9 @@ class CompiledKernel:
         """Instructions, shared memory, registers and spills. `str()` gives the text."""
         return self._kernel.report()
 
+    def to_cpp(self, name: str | None = None) -> str:
+        """A header with which a C++ program calls this kernel, as the function `name` or by its own."""
+        return self._kernel.to_cpp(name)
+
     def __repr__(self) -> str:
         return f"<microtile.CompiledKernel {self.name}({self._constants}) for {self.target}>"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "microtile/export.hpp"
 #include "microtile/kernel.hpp"
 
 namespace microtile::python {
@@ -96,6 +97,12 @@ nb::bytes binary_of(const CompiledKernel& kernel) {
   return nb::bytes(binary.data(), binary.size());
 }
 
+std::string header_of(const CompiledKernel& kernel, nb::handle name) {
+  const std::string_view function = name.is_none() ? "" : text(name, "name");
+  const nb::gil_scoped_release unlocked;
+  return to_cpp(kernel, function);
+}
+
 std::string ir_after(const CompiledKernel& kernel, nb::handle pass) {
   return kernel.ir(text(pass, "a pass"));
 }
@@ -123,6 +130,7 @@ void bind_programs(nb::module_& module) {
       .def_prop_ro("source", &CompiledKernel::source)
       .def("ir_after", ir_after, "name"_a.none())
       .def("binary", binary_of)
+      .def("to_cpp", header_of, "name"_a.none())
       .def("report", &CompiledKernel::report, nb::call_guard<nb::gil_scoped_release>())
       .def("outputs", outputs)
       .def("launch", launch);

@@ -10,6 +10,7 @@
 #include "ir/verifier.hpp"
 #include "microtile/error.hpp"
 #include "runtime/disk_cache.hpp"
+#include "runtime/offered_binaries.hpp"
 #include "sim/core/host_code.hpp"
 
 namespace microtile {
@@ -70,6 +71,10 @@ const Compilation& State::compilation() const {
   return compilation_.get([&] {
     if (!generated) return Compilation{};
     const Module& module = generated->module();
+    // A target that stands in for another may build the same source differently.
+    if (target == hardware(target)) {
+      if (auto offered = runtime::offered_binary(module.source)) return std::move(*offered);
+    }
     const runtime::Backend& backend = runtime::backend(target);
     return runtime::cached_compilation(
         runtime::cache_directory(),
