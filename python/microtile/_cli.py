@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import CompileError, DeviceError, __version__, _bench
+from . import CompileError, DeviceError, __version__, _bench, _compile
 
 app = typer.Typer(add_completion=False)
 
@@ -94,6 +94,68 @@ def bench(
         raise typer.Exit(_FAILED)
 
 
+@app.command("compile")
+def compile_(
+    subject: Annotated[str, Argument(help="gemm, quantize, dequantize or FILE.py:FUNCTION.")],
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            help="VALUE or NAME=VALUE. An array is TYPE:SHAPE, such as bfloat16:16x4096, with any layouts "
+            "after further colons; none leaves one out. Other values are Python literals or words."
+        ),
+    ] = None,
+    a: Annotated[
+        str | None, Option("-a", metavar="TYPE", help="An operation's first type.", show_default="bfloat16")
+    ] = None,
+    b: Annotated[str | None, Option("-b", metavar="TYPE", help="Its second.", show_default="mxfp4")] = None,
+    m: Annotated[
+        int | None, Option("-m", min=0, metavar="SIZE", help="Rows of a.", show_default="16 for gemm")
+    ] = None,
+    n: Annotated[
+        int | None, Option("-n", min=0, metavar="SIZE", help="Rows of b.", show_default="4096")
+    ] = None,
+    k: Annotated[
+        int | None, Option("-k", min=0, metavar="SIZE", help="Columns.", show_default="4096")
+    ] = None,
+    target: Annotated[str, Option(help="cpu, sm90 or sim:sm90.")] = "sm90",
+    emit: Annotated[
+        str | None,
+        Option(
+            metavar="KINDS",
+            help="Any of report, ir, passes (the IR after each), source, binary and cpp (a C++ header).",
+            show_default="report",
+        ),
+    ] = None,
+    after: Annotated[str | None, Option(metavar="PASS", help="Show the IR after this pass.")] = None,
+    name: Annotated[str | None, Option(help="The function's name in the C++ header.")] = None,
+    output: Annotated[
+        str | None,
+        Option(
+            "-o", "--output", metavar="PATH", help="A file, or a folder if it is one or ends with a slash."
+        ),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Give one JSON object instead of text.")] = False,
+) -> None:
+    """Compile an operation or a @jit function, with no device, and show the work.
+
+    microtile compile gemm -a bfloat16 -b mxfp4 -m 16 activation=relu
+
+    microtile compile kernels.py:scale X=float32:64x64 Y=mxfp8:64x64 rows=32 --emit source
+    """
+    kinds = _compile.parse_kinds(emit, after, name)
+    args, kwargs = _compile.parse_arguments(arguments or [])
+    shorthand = _compile.Shorthand(a, b, m, n, k)
+    if subject in _compile.OPERATIONS:
+        compiled = _compile.compile_operation(subject, shorthand, args, kwargs, target)
+    elif shorthand and ":" in subject:
+        raise ValueError(
+            "-a, -b, -m, -n and -k are for operations: give a function arrays such as float32:64x64"
+        )
+    else:
+        compiled = _compile.compile_function(subject, args, kwargs, target)
+    _compile.write(compiled, kinds, output, after=after, function=name, as_json=as_json)
+
+
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
@@ -115,7 +177,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as error:
         _complain(error)
         return _MISUSED
-    except (CompileError, DeviceError, MemoryError) as error:
+    except (CompileError, DeviceError, MemoryError, _compile.ProgramError) as error:
         _complain(error)
         return _FAILED
     except Exception as error:

@@ -56,6 +56,7 @@ class CompiledKernel:
     def outputs(self, arguments: Arguments, /) -> list[str]:
         """The names of the arguments that it writes. Refuses one that is read-only."""
     def launch(self, arguments: Arguments, caller: Caller, /) -> None: ...
+    def to_cpp(self, name: str | None) -> str: ...
     def binary(self) -> bytes:
         """Needs NVRTC but no GPU. The log is compile.log, in the kernel's folder of the disk cache."""
 
@@ -108,6 +109,18 @@ def wrap(
     scale_layout: str,
     axis: int,
 ) -> ScaledTensor: ...
+def placeholder(
+    type: str,
+    shape: Sequence[int],
+    *,
+    column_major: bool = False,
+    fractal_c0: int | None = None,
+    scale_layout: str = "row_major",
+    axis: int = -1,
+    global_scale: bool = True,
+) -> Tensor | ScaledTensor:
+    """Has no memory. With `fractal_c0`, it is the array behind a Fractal of `shape`; 0 takes 32 bytes."""
+
 def concatenate(parts: Sequence[ScaledTensor], caller: Caller, /) -> ScaledTensor: ...
 
 _Result_co = TypeVar("_Result_co", covariant=True)

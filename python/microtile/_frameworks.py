@@ -245,6 +245,10 @@ def native_framework(device: str) -> Framework:
     return NUMPY if device == "cpu" else torch_framework()
 
 
+def register(array_type: type, framework: Framework) -> None:
+    _by_type[array_type] = framework
+
+
 def is_known_array(value: object) -> bool:
     """A shortcut: whether `framework_of` has already seen its type."""
     return type(value) in _by_type

@@ -49,6 +49,7 @@ std::string_view text(nb::handle value, std::string_view argument);
 void bind_tensor(nb::module_& module);
 void bind_scaled_tensor(nb::module_& module);
 void bind_calls(nb::module_& module);
+void bind_placeholder(nb::module_& module);
 void bind_expressions(nb::module_& module);
 void bind_builder(nb::module_& module);
 void bind_programs(nb::module_& module);

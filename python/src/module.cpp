@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_scaled_tensor(module);
   bind_calls(module);
+  bind_placeholder(module);
   bind_expressions(module);
   bind_builder(module);
   bind_programs(module);
