@@ -3,6 +3,7 @@ project(microtile VERSION 0.1.0 LANGUAGES CXX)
 
 option(MICROTILE_TESTS "Build the C++ tests" OFF)
 option(MICROTILE_PYTHON "Build the Python extension" OFF)
+option(MICROTILE_PRECOMPILE "Precompile the standard headers" OFF)
 option(MICROTILE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
@@ -49,4 +50,8 @@ endif()
 
 if(MICROTILE_TESTS)
   include(cmake/Tests.cmake)
+endif()
+
+if(MICROTILE_PRECOMPILE)
+  include(cmake/Precompile.cmake)
 endif()
