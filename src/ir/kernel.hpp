@@ -167,6 +167,8 @@ struct Barrier {
   /// If present, it also waits until at most this many of the latest bulk stores are still reading their
   /// tiles.
   std::optional<int> pending_stores;
+  /// Whether it also shows the threads' writes to the matrix unit and the copy engine.
+  bool fences = false;
 };
 
 struct Stmt {

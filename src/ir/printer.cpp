@@ -168,8 +168,10 @@ class Printer {
   }
   static std::string describe(const MmaWait& wait) { return fmt::format("mma_wait {}", wait.pending); }
   static std::string describe(const Barrier& barrier) {
-    return barrier.pending_stores ? fmt::format("barrier, {} stores pending", *barrier.pending_stores)
-                                  : "barrier";
+    const char* fence = barrier.fences ? " with a fence" : "";
+    return barrier.pending_stores
+               ? fmt::format("barrier, {} stores pending{}", *barrier.pending_stores, fence)
+               : fmt::format("barrier{}", fence);
   }
 
   Names names_;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "passes/passes.hpp"
 #include "passes/stores.hpp"
@@ -8,10 +10,25 @@ namespace {
 
 using namespace ir;
 
+/// Returns whether that added anything.
+bool add_to(std::vector<Buffer>& set, const std::vector<Buffer>& more) {
+  const std::size_t before = set.size();
+  for (const Buffer& buffer : more) {
+    if (!contains(set, buffer)) set.push_back(buffer);
+  }
+  return set.size() > before;
+}
+
+bool overlap(const std::vector<Buffer>& a, const std::vector<Buffer>& b) {
+  return std::find_first_of(a.begin(), a.end(), b.begin(), b.end()) != a.end();
+}
+
 /// What may still be under way at some point of the program.
 struct Hazards {
   /// The accesses since the last barrier.
   Accesses unordered;
+  /// What threads have written since the last barrier with a fence.
+  std::vector<Buffer> unfenced;
   /// The tiles that bulk stores are reading, oldest first if `in_order`.
   std::vector<Buffer> storing;
   bool in_order = true;
@@ -19,35 +36,36 @@ struct Hazards {
   std::vector<Accesses> multiplying;
 
   void add(const Accesses& more) {
-    unordered.reads.insert(unordered.reads.end(), more.reads.begin(), more.reads.end());
-    unordered.writes.insert(unordered.writes.end(), more.writes.begin(), more.writes.end());
+    add_to(unordered.reads, more.reads);
+    add_to(unordered.writes, more.writes);
+    add_to(unfenced, more.writes);
   }
 
-  /// Control may also have come from where `other` holds.
-  void join(const Hazards& other) {
-    add(other.unordered);
-    storing.insert(storing.end(), other.storing.begin(), other.storing.end());
-    in_order = storing.empty();
+  /// Control may also have come from where `other` holds. Returns whether that makes a difference.
+  bool join(const Hazards& other) {
+    bool grew = add_to(unordered.reads, other.unordered.reads);
+    grew |= add_to(unordered.writes, other.unordered.writes);
+    grew |= add_to(unfenced, other.unfenced);
+    grew |= add_to(storing, other.storing);
+    return std::exchange(in_order, storing.empty()) != storing.empty() || grew;
   }
 
-  bool conflicts_with(const Accesses& next) const {
-    const auto is_written = [&](const Buffer& buffer) { return contains(unordered.writes, buffer); };
-    const auto is_busy = [&](const Buffer& buffer) {
-      return unordered.touches(buffer) || contains(storing, buffer);
-    };
-    return std::any_of(next.reads.begin(), next.reads.end(), is_written) ||
-           std::any_of(next.writes.begin(), next.writes.end(), is_busy);
-  }
-
-  Barrier clear_for(const Accesses& next) {
+  /// The barrier that must come before `next`, if any, which is then taken as passed.
+  std::optional<Barrier> clear_for(const Accesses& next, bool is_by_engine) {
+    const bool fences = is_by_engine && overlap(next.reads, unfenced);
+    if (!fences && !overlap(next.reads, unordered.writes) && !overlap(next.writes, unordered.writes) &&
+        !overlap(next.writes, unordered.reads) && !overlap(next.writes, storing)) {
+      return std::nullopt;
+    }
     unordered = {};
+    if (fences) unfenced.clear();
     for (const Accesses& operands : multiplying) add(operands);
     const auto newest = std::find_if(storing.rbegin(), storing.rend(),
                                      [&](const Buffer& tile) { return contains(next.writes, tile); });
-    if (newest == storing.rend()) return {};
+    if (newest == storing.rend()) return Barrier{std::nullopt, fences};
     storing.erase(storing.begin(), in_order ? newest.base() : storing.end());
     in_order = true;
-    return {static_cast<int>(storing.size())};
+    return Barrier{static_cast<int>(storing.size()), fences};
   }
 };
 
@@ -66,17 +84,16 @@ class BarrierInserter {
     for (Stmt& stmt : block) {
       if (Block* body = body_of(stmt)) {
         Hazards inside = hazards;
-        if (stmt.as<For>() != nullptr) {
-          inside.join(carried(stmt));
-          inside.multiplying = left_multiplying(*body);
-        }
+        if (stmt.as<For>() != nullptr) add_carried(stmt, inside);
         *body = insert(std::move(*body), inside);
         hazards.join(inside);
         hazards.multiplying = std::move(inside.multiplying);
       } else {
         const Accesses own = contended(stmt);
-        if (hazards.conflicts_with(own)) result.push_back({hazards.clear_for(own), stmt.where});
-        if (const Copy* store = as_bulk_store(stmt)) {
+        const Copy* store = as_bulk_store(stmt);
+        if (const auto barrier = hazards.clear_for(own, store != nullptr || stmt.as<Mma>() != nullptr))
+          result.push_back({*barrier, stmt.where});
+        if (store != nullptr) {
           hazards.storing.push_back(store->src.buffer);
         } else {
           hazards.add(own);
@@ -112,18 +129,20 @@ class BarrierInserter {
     return multiplying;
   }
 
-  /// What one iteration leaves for the next. Stores that move with the loop write different elements.
-  Hazards carried(const Stmt& loop) const {
-    Hazards left{contended(loop)};
+  /// Adds to `entry` what iterations leave for later ones, until that is nothing new.
+  void add_carried(const Stmt& loop, Hazards& entry) const {
+    const std::vector<Buffer> read = contended(loop).reads;
     const std::vector<Buffer> overwritten = overwritten_arrays(*loop.as<For>());
-    std::erase_if(left.unordered.writes, [&](const Buffer& buffer) {
-      return buffer->space == Space::global && !contains(left.unordered.reads, buffer) &&
-             !contains(overwritten, buffer);
-    });
-    walk(*body_of(loop), [&](const Stmt& stmt) {
-      if (const Copy* store = as_bulk_store(stmt)) left.storing.push_back(store->src.buffer);
-    });
-    return left;
+    entry.multiplying = left_multiplying(*body_of(loop));
+    for (bool grew = true; grew;) {
+      Hazards left = entry;
+      insert(*body_of(loop), left);
+      // Stores that move with the loop write different elements.
+      std::erase_if(left.unordered.writes, [&](const Buffer& buffer) {
+        return buffer->space == Space::global && !contains(read, buffer) && !contains(overwritten, buffer);
+      });
+      grew = entry.join(left);
+    }
   }
 
   const Kernel& kernel_;

@@ -1,6 +1,11 @@
-// Each Mma is followed by a wait for the one before it, so at most one is ever unfinished. That one stays in
-// flight until something needs its buffers, if possible into the next iteration of a pipelined loop.
+// An Mma stays in flight until something needs its buffers, if possible into the next iteration of a
+// pipelined loop. Each is first given a wait for those before it, and the waits that nothing needs are then
+// dropped.
+//
+// Operands that are converted into registers take turns in as few fragments as that allows. The waits between
+// them are thereby needed, and keep down the registers in use.
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "passes/passes.hpp"
@@ -14,9 +19,121 @@ bool must_wait_for(const Stmt& mma, const Stmt& stmt) {
   if (body_of(stmt) != nullptr) return true;
   const Accesses in_flight = accesses(mma);
   const Accesses next = accesses(stmt);
-  return next.touches(mma.as<Mma>()->acc.buffer) ||
+  const auto is_lent = [&](const Buffer& from) {
+    return from->space == Space::fragment && in_flight.touches(from);
+  };
+  return std::any_of(next.reads.begin(), next.reads.end(), is_lent) ||
          std::any_of(next.writes.begin(), next.writes.end(),
                      [&](const Buffer& to) { return in_flight.touches(to); });
+}
+
+bool releases_operand_of(const Kernel& kernel, const Stmt& mma, const Stmt& stmt) {
+  const auto* signal = stmt.as<Signal>();
+  if (signal == nullptr ||
+      (signal->kind != Signal::Kind::release && signal->kind != Signal::Kind::release_previous))
+    return false;
+  const Accesses in_flight = accesses(mma);
+  const auto& tiles = kernel.channels[signal->channel].tiles;
+  return std::any_of(tiles.begin(), tiles.end(), [&](const Buffer& tile) { return in_flight.touches(tile); });
+}
+
+bool is_mma(const Stmt& stmt) { return stmt.as<Mma>() != nullptr; }
+
+/// Where a statement names the fragment that it overwrites whole; null if it does no such thing.
+Buffer* filled_fragment(Stmt& stmt) {
+  Buffer* dst = nullptr;
+  if (auto* copy = stmt.as<Copy>(); copy != nullptr && is_whole_tile(copy->dst)) dst = &copy->dst.buffer;
+  if (auto* map = stmt.as<Map>();
+      map != nullptr && !map->condition.defined() && is_pointwise(*map, map->dst, map->indices))
+    dst = &map->dst;
+  return dst != nullptr && (*dst)->space == Space::fragment && !contains(accesses(stmt).reads, *dst)
+             ? dst
+             : nullptr;
+}
+
+/// `uses` counts the statements of the whole kernel that read each buffer, and those that write it.
+void share_operand_fragments(Kernel& kernel, const std::unordered_map<const BufferNode*, int>& uses,
+                             Block& block) {
+  struct Held {
+    Buffer fragment;
+    Block::iterator filled;
+    Block::iterator last_use;
+  };
+  std::vector<Held> held;
+  const auto first_mma = std::find_if(block.begin(), block.end(), is_mma);
+  auto latest_mma = block.begin();
+  for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
+    if (is_mma(*stmt)) latest_mma = stmt;
+    Buffer* const dst = filled_fragment(*stmt);
+    if (dst == nullptr) continue;
+    const Buffer fragment = *dst;
+    std::vector<Buffer*> names = {dst};
+    auto last_use = stmt;
+    for (auto user = stmt; user != block.end(); ++user) {
+      auto* mma = user->as<Mma>();
+      if (mma == nullptr || (mma->swapped ? mma->b : mma->a).buffer != fragment) continue;
+      names.push_back(&(mma->swapped ? mma->b : mma->a).buffer);
+      last_use = user;
+    }
+    if (last_use == stmt || std::ssize(names) != uses.at(fragment.get())) continue;
+
+    // The last Mma may still run while the next iteration begins.
+    const bool is_last = std::none_of(last_use + 1, block.end(), is_mma);
+    Held* best = nullptr;
+    for (Held& other : held) {
+      if (other.last_use < latest_mma && (!is_last || other.filled > first_mma) &&
+          other.fragment->type == fragment->type && tile_shape(other.fragment) == tile_shape(fragment) &&
+          kernel.register_layouts.at(other.fragment.get()) == kernel.register_layouts.at(fragment.get()) &&
+          (best == nullptr || other.last_use > best->last_use)) {
+        best = &other;
+      }
+    }
+    if (best == nullptr) {
+      held.push_back({fragment, stmt, last_use});
+      continue;
+    }
+    best->last_use = last_use;
+    for (Buffer* name : names) *name = best->fragment;
+    kernel.register_layouts.erase(fragment.get());
+  }
+}
+
+/// Keeps a wait for earlier Mmas only if a statement before the next wait needs one of them. If `wraps`, the
+/// block is a loop's body that ends with an Mma in flight.
+Block without_idle_waits(const Kernel& kernel, const Block& block, bool wraps) {
+  std::vector<const Stmt*> unfinished;
+  for (const Stmt& stmt : block) {
+    if (wraps && is_mma(stmt)) unfinished.push_back(&stmt);
+  }
+  const auto is_needed = [&](std::size_t wait) {
+    for (std::size_t index = wait + 1; index < (wraps ? wait + block.size() : block.size()); ++index) {
+      const Stmt& next = block[index % block.size()];
+      if (is_mma(next) || next.as<MmaWait>() != nullptr) break;
+      const auto needs = [&](const Stmt* mma) {
+        return must_wait_for(*mma, next) || releases_operand_of(kernel, *mma, next);
+      };
+      if (std::any_of(unfinished.begin(), unfinished.end() - 1, needs)) return true;
+    }
+    return false;
+  };
+
+  Block result;
+  std::vector<Buffer> accumulators;
+  for (std::size_t index = 0; index < block.size(); ++index) {
+    Stmt stmt = block[index];
+    if (is_mma(stmt)) unfinished.push_back(&block[index]);
+    if (auto* wait = stmt.as<MmaWait>()) {
+      accumulators.insert(accumulators.end(), wait->accumulators.begin(), wait->accumulators.end());
+      const bool is_last =
+          std::none_of(block.begin() + static_cast<std::ptrdiff_t>(index), block.end(), is_mma);
+      // Only a wait can tell the assembler that an accumulator is ready.
+      if (wait->pending > 0 && !is_needed(index) && !(wraps && is_last && !accumulators.empty())) continue;
+      wait->accumulators = std::exchange(accumulators, {});
+      unfinished.erase(unfinished.begin(), unfinished.end() - wait->pending);
+    }
+    result.push_back(std::move(stmt));
+  }
+  return result;
 }
 
 class Scheduler {
@@ -32,7 +149,7 @@ class Scheduler {
       result_.push_back({std::move(wait), stmt.where});
       append(result_, std::exchange(held_, {}));
       pending_ = std::move(stmt);
-    } else if (releases_pending_operand(stmt)) {
+    } else if (pending_ && releases_operand_of(kernel_, *pending_, stmt)) {
       held_.push_back(std::move(stmt));
     } else {
       if (pending_ && must_wait_for(*pending_, stmt)) drain();
@@ -42,13 +159,12 @@ class Scheduler {
 
   Block finish() {
     if (pending_) drain();
-    return std::move(result_);
+    return without_idle_waits(kernel_, result_, false);
   }
 
   /// Finishes the body of `loop`, and returns what must follow the loop.
   Block finish_loop(For& loop) {
-    const auto first =
-        std::find_if(result_.begin(), result_.end(), [](const Stmt& stmt) { return stmt.as<Mma>(); });
+    const auto first = std::find_if(result_.begin(), result_.end(), is_mma);
     // With one stage, the next slot cannot fill until this one is released.
     if (!pending_ || !loop.ring || kernel_.rings[*loop.ring].stages < 2 ||
         first->as<Mma>()->acc.buffer != pending_->as<Mma>()->acc.buffer ||
@@ -59,21 +175,12 @@ class Scheduler {
     }
     const Block inside = late_releases(loop.variable != loop.start);
     result_.insert(first + 2, inside.begin(), inside.end());
-    loop.body = std::exchange(result_, {});
+    loop.body = without_idle_waits(kernel_, std::exchange(result_, {}), true);
     held_ = late_releases(constant(DType::boolean, 1));
     return finish();
   }
 
  private:
-  bool releases_pending_operand(const Stmt& stmt) const {
-    const auto* signal = stmt.as<Signal>();
-    if (!pending_ || signal == nullptr || signal->kind != Signal::Kind::release) return false;
-    const Accesses in_flight = accesses(*pending_);
-    const auto& tiles = kernel_.channels[signal->channel].tiles;
-    return std::any_of(tiles.begin(), tiles.end(),
-                       [&](const Buffer& tile) { return in_flight.touches(tile); });
-  }
-
   Block late_releases(const Expr& condition) const {
     Block releases = held_;
     for (Stmt& stmt : releases)
@@ -98,12 +205,31 @@ class Scheduler {
   Block held_;
 };
 
+/// After a loop that runs only once, no writer waits for its last slot. Other splits' do, before they end.
+void drop_final_releases(const Kernel& kernel, Block& block) {
+  std::erase_if(block, [&](const Stmt& stmt) {
+    const auto* signal = stmt.as<Signal>();
+    return signal != nullptr && signal->kind == Signal::Kind::release_previous &&
+           !kernel.channels[signal->channel].spans_splits;
+  });
+  for (Stmt& stmt : block) {
+    if (body_of(stmt) != nullptr && stmt.as<For>() == nullptr) drop_final_releases(kernel, *body_of(stmt));
+  }
+}
+
 }  // namespace
 
 Kernel insert_mma_waits(Kernel kernel) {
+  std::unordered_map<const BufferNode*, int> uses;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const Accesses own = own_accesses(stmt);
+    for (const Buffer& buffer : own.writes) ++uses[buffer.get()];
+    for (const Buffer& buffer : own.reads) ++uses[buffer.get()];
+  });
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     Block after;
     if (Block* body = body_of(stmt)) {
+      share_operand_fragments(kernel, uses, *body);
       Scheduler scheduler(kernel);
       for (Stmt& nested : *body) scheduler.add(std::move(nested));
       if (auto* loop = stmt.as<For>()) {
@@ -119,6 +245,7 @@ Kernel insert_mma_waits(Kernel kernel) {
     after.insert(after.begin(), stmt);
     return {{If{runs, std::move(after)}, stmt.where}};
   });
+  drop_final_releases(kernel, kernel.body);
   return kernel;
 }
 

@@ -209,8 +209,7 @@ TEST_F(Lowering, KeepsAProductInFlightWhileTheNextSlotIsAwaited) {
   const ir::Kernel kernel = lower([&] { main_loop(0); });
   EXPECT_EQ(kernel.rings.at(0).stages, 7);
   EXPECT_EQ(outline(kernel, "load"), "for; acquire 0; copy; copy; commit 0");
-  EXPECT_EQ(outline(kernel),
-            "if; for; wait 0; mma; mma_wait 1; release_previous 0; mma_wait 0; release_previous 0");
+  EXPECT_EQ(outline(kernel), "if; for; wait 0; mma; mma_wait 1; release_previous 0; mma_wait 0");
 }
 
 TEST_F(Lowering, ReleasesALoneSlotBeforeItWaitsAgain) {
@@ -277,7 +276,7 @@ TEST_F(Lowering, OverwritesAnOperandOnlyAfterEveryWarpgroupHasFinishedWithIt) {
     T::copy(vector, out.at({0, 0}));
   };
   EXPECT_EQ(outline(lower([&] { multiply(a), unrelated_barrier(), T::clear(a); })),
-            "mma; mma_wait 1; map; barrier; map; mma_wait 0; barrier; map");
+            "mma; map; barrier; map; mma_wait 0; barrier; map");
 
   const ir::Kernel carried = lower([&] {
     T::clear(c);

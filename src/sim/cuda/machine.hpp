@@ -135,7 +135,7 @@ struct Thread : Actor {
   std::optional<AsyncQueue> stores;
   std::optional<AsyncQueue> wgmmas;
 
-  /// Registers that unfinished wgmmas will write, and those that they read.
+  /// Registers that unfinished wgmmas will write, and those that they read. Both hold poison meanwhile.
   struct LentSums {
     void* registers;
     int n;
@@ -143,9 +143,9 @@ struct Thread : Actor {
     Stamp last_use;
   };
   struct LentOperand {
-    const std::uint32_t* registers;
+    std::uint32_t* registers;
     std::array<std::uint32_t, 4> values;
-    Stamp use;
+    Stamp last_use;
     int line;
   };
   std::vector<LentSums> lent_sums;
@@ -215,6 +215,7 @@ void commit_stores(Thread& thread);
 void wait_for_stores(Thread& thread, int pending);
 
 // wgmma.cpp
+void pin_registers(Thread& thread);
 void wgmma_fence(Thread& thread);
 void wgmma(Thread& thread, const Wgmma* operands);
 void wgmma_commit(Thread& thread);

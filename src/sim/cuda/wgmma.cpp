@@ -1,5 +1,5 @@
 // The warpgroup matrix instruction. Sums are computed at issue, and reach their registers at the wait.
-#include <cstring>
+#include <algorithm>
 
 #include "sim/cuda/machine.hpp"
 
@@ -88,6 +88,15 @@ void check_form(const Place& place, const Wgmma& operands) {
     fail(place, "out of range: wgmma turns only 16-bit operands in shared memory");
 }
 
+void check_unchanged(const Thread& thread, const Thread::LentOperand& lent) {
+  if (std::all_of(lent.registers, lent.registers + 4,
+                  [](std::uint32_t bits) { return bits == RegisterFile::kLent; }))
+    return;
+  throw Fault{"race on the register operand of a wgmma: it is written before the wait for that wgmma",
+              {{{thread.place.group, thread.place.actor, lent.line}, "lends the registers"},
+               {thread.place, "finds them changed"}}};
+}
+
 /// One instruction, once all threads of a warpgroup have reached it.
 class Issue {
  public:
@@ -147,9 +156,18 @@ class Issue {
   }
 
   static void lend_operand(Thread& thread, Stamp stamp, Factor& factor) {
-    Thread::LentOperand& lent = thread.lent_operands.emplace_back(
-        Thread::LentOperand{thread.issuing->registers, {}, stamp, thread.place.line});
-    std::memcpy(lent.values.data(), lent.registers, sizeof lent.values);
+    std::uint32_t* registers = thread.issuing->registers;
+    auto found = std::find_if(thread.lent_operands.begin(), thread.lent_operands.end(),
+                              [&](const Thread::LentOperand& other) { return other.registers == registers; });
+    if (found == thread.lent_operands.end()) {
+      found = thread.lent_operands.insert(found, {registers});
+      for (int reg = 0; reg < 4; ++reg)
+        found->values[reg] = std::exchange(registers[reg], RegisterFile::kLent);
+    }
+    Thread::LentOperand& lent = *found;
+    check_unchanged(thread, lent);
+    lent.last_use = stamp;
+    lent.line = thread.place.line;
     const int count = 4 / element_bytes(*thread.issuing);
     for (int reg = 0; reg < 4; ++reg) {
       factor.set(first_row(thread.index % kWarpgroupSize) + 8 * (reg % 2),
@@ -196,13 +214,15 @@ AsyncQueue& queue_of(Thread& thread) {
 
 }  // namespace
 
+void pin_registers(Thread& thread) { thread.has_fenced_registers = false; }
+
 void wgmma_fence(Thread& thread) { thread.has_fenced_registers = true; }
 
 void wgmma(Thread& thread, const Wgmma* operands) {
   thread.registers.excuse(operands->sums);
   thread.registers.settle();
   if (!thread.has_fenced_registers) {
-    fail(thread.place, "race on {}: no wgmma.fence opens this group of wgmmas",
+    fail(thread.place, "race on {}: no wgmma.fence lies between the use of its registers and a wgmma",
          thread.registers.name(operands->sums));
   }
   queue_of(thread);
@@ -211,22 +231,17 @@ void wgmma(Thread& thread, const Wgmma* operands) {
                                           [](std::span<Actor* const> present) { Issue(present).run(); });
 }
 
-void wgmma_commit(Thread& thread) {
-  queue_of(thread).commit();
-  thread.has_fenced_registers = false;
-}
+void wgmma_commit(Thread& thread) { queue_of(thread).commit(); }
 
 void wgmma_wait(Thread& thread, int pending) {
   thread.registers.settle();
   AsyncQueue& queue = queue_of(thread);
   queue.wait(thread, pending);
   std::erase_if(thread.lent_operands, [&](const Thread::LentOperand& lent) {
-    if (std::memcmp(lent.registers, lent.values.data(), sizeof lent.values) != 0) {
-      throw Fault{"race on the register operand of a wgmma: it is written before the wait for that wgmma",
-                  {{{thread.place.group, thread.place.actor, lent.line}, "lends the registers"},
-                   {thread.place, "finds them changed"}}};
-    }
-    return queue.has_finished(lent.use);
+    if (!queue.has_finished(lent.last_use)) return false;
+    check_unchanged(thread, lent);
+    std::copy(lent.values.begin(), lent.values.end(), lent.registers);
+    return true;
   });
   std::erase_if(thread.lent_sums, [&](const Thread::LentSums& lent) {
     if (!queue.has_finished(lent.last_use)) return false;

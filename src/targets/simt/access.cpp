@@ -161,7 +161,7 @@ void Access::copy_async(const Access& to) const {
     emitter_.out.line("mt::copy_async<{}>({}, {}, {});", width, to.pointer(byte), pointer(byte),
                       inside(byte));
   });
-  emitter_.copies_async = true;
+  emitter_.copied_async.push_back(to.buffer_);
 }
 
 }  // namespace microtile::simt

@@ -30,8 +30,8 @@ struct Emitter {
   ir::Role role = ir::Role::compute;
   ir::Expr thread;
   int num_threads = 0;
-  /// Whether the stage role, which is emitted before the compute role, copies asynchronously.
-  bool copies_async = false;
+  /// The tiles that the stage role, which is emitted before the compute role, fills asynchronously.
+  std::vector<ir::Buffer> copied_async;
 
   /// Which copy of a shared tile is in use.
   ir::Expr slot_of(const ir::Buffer& tile) const;

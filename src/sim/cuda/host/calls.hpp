@@ -20,7 +20,7 @@ struct Wgmma {
   bool turned_b;
   bool keep;
   void* sums;
-  const unsigned* registers;
+  unsigned* registers;
   unsigned long long a;
   unsigned long long b;
 };
@@ -78,6 +78,7 @@ struct Calls {
   void (*commit_stores)(int);
   void (*wait_for_stores)(int, int pending);
 
+  void (*pin_registers)(int);
   void (*wgmma_fence)(int);
   void (*wgmma)(int, const Wgmma* operands);
   void (*wgmma_commit)(int);

@@ -80,7 +80,7 @@ constexpr MatrixType type_of(e4m3, float*) { return MatrixType::e4m3; }
 constexpr MatrixType type_of(e5m2, float*) { return MatrixType::e5m2; }
 constexpr MatrixType type_of(i8, int*) { return MatrixType::int8; }
 
-inline void set_first(Wgmma& operands, const u32* registers) { operands.registers = registers; }
+inline void set_first(Wgmma& operands, u32* registers) { operands.registers = registers; }
 inline void set_first(Wgmma& operands, u64 descriptor) { operands.a = descriptor; }
 
 }  // namespace host

@@ -24,7 +24,17 @@ DEVICE int within(i64 index, int extent, MT_LINE) {
 }
 
 template <class T>
-DEVICE void pin(T&) {}
+DEVICE T positive(T step, MT_LINE) {
+  if (step <= 0) host::calls->trap(line, "endless loop: its step is not positive");
+  return step;
+}
+
+DEVICE void pin(u8*&) {}
+// The device's compiler may put the last write of the registers here.
+template <class Fragment>
+DEVICE void pin(Fragment&, MT_LINE) {
+  host::calls->pin_registers(line);
+}
 
 DEVICE u32 permute(u32 low, u32 high, u32 selector) {
   const u64 bytes = u64(high) << 32 | low;

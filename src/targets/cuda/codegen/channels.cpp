@@ -66,10 +66,16 @@ std::vector<Buffer> written_by(const Kernel& kernel, const Channel& channel, Rol
   return tiles;
 }
 
-bool threads_feed_tensor_cores(const Emitter& emitter, const Channel& channel) {
-  const auto tiles = written_by(emitter.kernel, channel, Role::stage);
-  return std::any_of(tiles.begin(), tiles.end(),
-                     [&](const Buffer& tile) { return contains(emitter.mma_operands, tile); });
+/// Who shows the tensor cores what threads have written into a channel, if anyone has to. Asynchronous copies
+/// land after their writer's own fence, so with any of those it is the reader.
+std::optional<Role> fencer(const Emitter& emitter, const Channel& channel) {
+  std::optional<Role> role;
+  for (const Buffer& tile : written_by(emitter.kernel, channel, Role::stage)) {
+    if (!contains(emitter.mma_operands, tile)) continue;
+    if (contains(emitter.copied_async, tile)) return Role::compute;
+    role = Role::stage;
+  }
+  return role;
 }
 
 void emit_commit(Emitter& emitter, const Channel& channel, const std::string& full) {
@@ -80,7 +86,7 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
     return emitter.out.line("mt::arrive_expecting({}, {});", full, bytes);
   }
   emitter.out.line("mt::arrive_after_copies({});", full);
-  if (threads_feed_tensor_cores(emitter, channel)) emitter.out.line("mt::fence_async();");
+  if (fencer(emitter, channel) == Role::stage) emitter.out.line("mt::fence_async();");
   emitter.out.line("mt::arrive({}, true);", full);
 }
 
@@ -130,7 +136,11 @@ void emit_last_lap(Emitter& emitter) {
 void emit_barrier_setup(Emitter& emitter) {
   Source& out = emitter.out;
   const Kernel& kernel = emitter.kernel;
-  if (kernel.channels.empty() && kernel.splits == 1) return;
+  std::vector<Buffer> mailboxes;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* sum = stmt.as<SumSplits>()) mailboxes.push_back(sum->mailbox);
+  });
+  if (kernel.channels.empty() && mailboxes.empty()) return;
   // A thread initialises barriers one after another, so each warp takes some.
   out.open("if (mt::elect())");
   const Expr slot = out.verbatim("n");
@@ -142,20 +152,19 @@ void emit_barrier_setup(Emitter& emitter) {
     out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, slot), releases(emitter, channel));
     out.close();
   }
-  int mailbox = 0;
-  walk(kernel.body, [&](const Stmt& stmt) {
-    const auto* sum = stmt.as<SumSplits>();
-    if (sum == nullptr) return;
+  for (int mailbox = 0; mailbox < std::ssize(mailboxes); ++mailbox) {
     out.open(fmt::format("if (warp == {})", emitter.report.threads / kWarpSize - 1));
     out.line("mt::barrier_init({}, 1);", mailbox_barrier(emitter, mailbox));
-    out.line("mt::arrive_expecting({}, {});", mailbox_barrier(emitter, mailbox++),
-             emitter.shared_layout(sum->mailbox).bytes());
+    out.line("mt::arrive_expecting({}, {});", mailbox_barrier(emitter, mailbox),
+             emitter.shared_layout(mailboxes[mailbox]).bytes());
     out.close();
-  });
-  out.line("mt::publish_barriers();");
+  }
+  // The copy engine and other blocks see a barrier only after this fence.
+  if (emitter.has_role(Role::load) || !mailboxes.empty()) out.line("mt::publish_barriers();");
   out.close();
-  out.line("__syncthreads();");
-  if (mailbox > 0 || has_multicast(kernel)) out.line("mt::cluster_arrive();");
+  // Where the cluster's barrier comes before the first use of any other, it serves for the block's.
+  if (!kernel.channels.empty() && !has_multicast(kernel)) out.line("__syncthreads();");
+  if (!mailboxes.empty() || has_multicast(kernel)) out.line("mt::cluster_arrive();");
   if (has_multicast(kernel)) out.line("mt::cluster_wait();");
 }
 
@@ -172,8 +181,8 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
       return emit_commit(emitter, channel, full_barrier(emitter, signal.channel, slot));
     case Signal::Kind::wait:
       out.line("mt::wait({}, {});", full_barrier(emitter, signal.channel, slot), out.text(phase));
-      // Asynchronous copies land after their writer's own fence.
-      if (emitter.copies_async && threads_feed_tensor_cores(emitter, channel)) out.line("mt::fence_async();");
+      if (emitter.role == Role::compute && fencer(emitter, channel) == Role::compute)
+        out.line("mt::fence_async();");
       return;
     case Signal::Kind::release:
     case Signal::Kind::release_previous: {

@@ -32,9 +32,10 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block);
 
 void emit_loop(Emitter& emitter, const For& loop) {
   Source& out = emitter.out;
+  const std::string step = out.text(loop.step);
   out.open(fmt::format("ROLLED for ({0} {1} = {2}; {3}; {1} += {4})", c_type(loop.variable.dtype()),
                        out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
-                       out.text(loop.step)));
+                       loop.step->range.low > 0 ? step : fmt::format("mt::positive({})", step)));
   emit_block(emitter, loop.body);
   if (loop.ring) emit_advance(emitter, *loop.ring);
   out.close();
@@ -68,8 +69,7 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                             if (barrier.pending_stores)
                               out.line("if (thread == 0) mt::wait_for_stores<{}>();",
                                        *barrier.pending_stores);
-                            if (!emitter.mma_operands.empty() || emitter.has_bulk_stores)
-                              out.line("mt::fence_async();");
+                            if (barrier.fences) out.line("mt::fence_async();");
                             out.line("mt::synchronize<{}>();", emitter.num_threads);
                           },
                           [](const RoleBody&) { throw std::logic_error("roles do not nest"); }},
@@ -112,7 +112,8 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
                        [&](const Buffer& array) { return touched.touches(array); });
   });
   emit_block(emitter, {body.begin(), first_access});
-  out.line("mt::wait_for_previous_kernel();");
+  // The next kernel counts on this one to end after the previous one, so the compute role always waits.
+  if (first_access != body.end() || role == Role::compute) out.line("mt::wait_for_previous_kernel();");
   const Accesses touched = accesses(body);
   for (const Buffer& array : emitter.kernel.arrays) {
     if (touched.touches(array)) out.line("mt::pin({});", out.name(array));
@@ -121,7 +122,7 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   if (role == Role::load) emit_last_lap(emitter);
   if (role == Role::compute && emitter.has_bulk_stores)
     out.line("if (thread == 0) mt::wait_for_stores<0>();");
-  if (role == Role::stage) out.line("mt::wait_for_copies();");
+  if (role == Role::stage && !emitter.copied_async.empty()) out.line("mt::wait_for_copies();");
 }
 
 void emit_roles(Emitter& emitter) {

@@ -15,8 +15,12 @@ template <class T, int N>
 using Registers = T[N];
 using Pointer = u8*;
 
-// An index into a tile that is not known to be in range. Only a simulator checks it.
+// An index into a tile, and a loop's step, that are not known to be in range. Only a simulator checks them.
 DEVICE int within(i64 index, int /*extent*/) { return int(index); }
+template <class T>
+DEVICE T positive(T step) {
+  return step;
+}
 
 // Keeps every use of a value on its side of the surrounding waits and fences, which the compiler knows
 // nothing of.
