@@ -8,8 +8,13 @@
 #include "microtile/error.hpp"
 #include "runtime/compiled_kernel.hpp"
 #include "sim/core/host_code.hpp"
+#include "sim/cuda/simulation.hpp"
 
 namespace microtile {
+
+inline const cuda::Module& module_of(const CompiledKernel& kernel) {
+  return static_cast<const cuda::Module&>(CompiledKernel::State::of(kernel).generated->module());
+}
 
 /// Simulates a kernel whose generated lines have been tampered with.
 class EditedKernel {
@@ -18,7 +23,7 @@ class EditedKernel {
   using Edit = std::function<void(std::string&, int)>;
 
   EditedKernel(const CompiledKernel& kernel, const Edit& edit)
-      : launcher_(edited(CompiledKernel::State::of(kernel).launcher->module(), edit)),
+      : launcher_(edited(module_of(kernel), edit)),
         simulation_(launcher_,
                     sim::compile_for_host(kernel.name(), sim::cuda::host_source(launcher_.module())).binary) {
   }

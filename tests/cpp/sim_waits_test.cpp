@@ -112,8 +112,7 @@ TEST_P(LibraryGemm, NeedsEachLine) {
   }
   Explanation plan;
   launch_gemm(Queue(Target::sim_sm90, Device::cpu(), plan), problem, tiles);
-  ASSERT_THAT(CompiledKernel::State::of(*plan.compiled.at(0)).launcher->module().body,
-              testing::HasSubstr(test.mark));
+  ASSERT_THAT(module_of(*plan.compiled.at(0)).body, testing::HasSubstr(test.mark));
   expect_each_line_is_needed(*plan.compiled[0], launches, [&] {
     EXPECT_LT(operands::worst_row_error(operands::values_of(problem.out),
                                         operands::product(problem.a, problem.b), n),

@@ -2,6 +2,7 @@
 
     pytest tests/python                   everything that this machine can run
     pytest tests/python -m gpu -n 16      the GPU tests, in parallel with pytest-xdist
+    pytest tests/python -m sim            every test that takes a device, on sim:sm90
     pytest tests/python -m huge           the CPU tests that need about 12 GB of memory
     compute-sanitizer python -m pytest tests/python -m "gpu and sanitizer"
 
@@ -13,7 +14,7 @@ kept in .kernel_cache, unless MICROTILE_CACHE_DIR is set.
 
 import os
 import zlib
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import pytest
 
 MARKERS = {
     "gpu": "runs on an sm90 GPU through PyTorch",
+    "sim": "a test of every device, on sim:sm90; collected only when selected with -m",
     "sanitizer": "one test for each path through the GPU kernels, to run under compute-sanitizer",
     "huge": "has more than 2^31 elements on the CPU; runs only when selected with -m",
 }
@@ -43,6 +45,12 @@ def has_gpu():
     return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
 
 
+def pytest_collection_modifyitems(config, items):
+    if "sim" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sim")])
+        items[:] = [item for item in items if not item.get_closest_marker("sim")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an sm90 GPU and PyTorch")
@@ -50,17 +58,34 @@ def pytest_runtest_setup(item):
         pytest.skip("needs much memory: select it with -m huge")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("sim", marks=pytest.mark.sim)]
+)
 def device(request):
-    """NumPy on the CPU, and PyTorch on the GPU. A test may also ask for "torch_cpu"."""
+    """NumPy on the CPU and in the simulator, and PyTorch on the GPU. A test may also ask for "torch_cpu"."""
     from devices import Device, TorchDevice
 
-    if request.param == "cuda":
-        return request.getfixturevalue("cuda")
+    if request.param in ("cuda", "sim"):
+        return request.getfixturevalue(request.param)
     if request.param == "torch_cpu":
         pytest.importorskip("torch")
         return TorchDevice("cpu")
     return Device()
+
+
+@pytest.fixture
+def sim(monkeypatch):
+    """Makes sim:sm90 the operations' default target."""
+    import microtile as mt
+    from devices import Device
+
+    explain = mt.explain
+    for name in ("gemm", "quantize", "dequantize"):
+        monkeypatch.setattr(mt, name, partial(getattr(mt, name), target="sim:sm90"))
+    monkeypatch.setattr(
+        mt, "explain", lambda op, *args, **options: explain(op.func, *args, **op.keywords | options)
+    )
+    return Device("sim")
 
 
 @pytest.fixture

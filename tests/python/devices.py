@@ -15,8 +15,10 @@ POISON = 0xFF
 class Device:
     """NumPy on the CPU."""
 
-    name = "cpu"
     library = np
+
+    def __init__(self, name="cpu"):
+        self.name = name
 
     def upload(self, array):
         return array.copy()
@@ -78,7 +80,7 @@ class TorchDevice(Device):
     def __init__(self, name):
         import torch
 
-        self.name = name
+        super().__init__(name)
         self.library = torch
 
     def upload(self, array):

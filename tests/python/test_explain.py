@@ -43,7 +43,7 @@ def test_the_report_is_for_the_operands_device(device, rng):
         device.put(operands.random(rng, "mxfp4", (136, 512))),
     )
     explanation = mt.explain(mt.gemm, a, b)
-    assert explanation.target == {"cpu": "cpu", "cuda": "sm90"}[device.name]
+    assert explanation.target == {"cpu": "cpu", "cuda": "sm90", "sim": "sim:sm90"}[device.name]
     (kernel,) = explanation.kernels
     assert kernel.constants
     assert kernel.instructions

@@ -178,7 +178,7 @@ def test_several_threads(device, rng):
 
     def work(product):
         start.wait()
-        if device.name == "cpu":
+        if device.name != "cuda":
             return [product.run() for _ in range(5)]
         with device.library.cuda.stream(device.library.cuda.Stream()):
             return [device.get(y) for y in [product.run() for _ in range(20)]]
