@@ -24,7 +24,7 @@ class Chooser {
   GemmTiles choose(int cores) const {
     GemmTiles tiles{.m = kFullSide, .n = kFullSide, .persistent = gpu_.persistent};
     // Terms and promoted sums take registers, and a quantized result a tile of its own.
-    if (problem_.precision == Precision::highest || has_terms() || type_of(problem_.out).is_scaled())
+    if (problem_.precision == Precision::highest || most_terms() > 1 || type_of(problem_.out).is_scaled())
       tiles.m /= 2;
     while (tiles.m > kLeastSide && tiles.m / 2 >= problem_.total_rows) tiles.m /= 2;
     // A small product needs small tiles to reach every core.
@@ -32,6 +32,8 @@ class Chooser {
       tiles.m = std::min(tiles.m, kFullSide / 2);
       tiles.n /= 2;
     }
+    tiles.k = kLeastDepth;
+    if (fitting(tiles) < 2) tiles.n /= 2;
     tiles.threads = std::min(gpu_.threads, tiles.m * tiles.n / kLeastSide);
 
     // Decoding is unrolled over the step.
@@ -43,11 +45,13 @@ class Chooser {
   }
 
  private:
-  bool has_terms() const {
-    return std::any_of(types_.begin(), types_.end(), [&](Type type) {
-      return type == DType::float32 || (type == DType::float16 && types_[0] != types_[1]);
-    });
+  /// How many bfloat16 terms the compiler makes of an operand; none if the unit takes it as it is.
+  int terms(Type type) const {
+    if (is_native_ || type == DType::bfloat16) return 0;
+    if (type == DType::float32) return problem_.precision == Precision::fast ? 1 : 3;
+    return type != DType::float16 ? 1 : types_[0] == types_[1] ? 0 : 2;
   }
+  int most_terms() const { return std::max(terms(types_[0]), terms(types_[1])); }
 
   std::int64_t count(const GemmTiles& tiles) const {
     return problem_.total_matrices * ceildiv(problem_.total_rows, tiles.m) *
@@ -65,8 +69,11 @@ class Chooser {
       return tiles.k * type.bits() / 8 + (type.is_scaled() ? tiles.k / type.format().block : 0);
     };
     const int gathered = type_of(problem_.out).is_scaled() ? tiles.m * tiles.n * 4 : 0;
+    // Only one operand is converted in registers. The other, which is the shorter, gets tiles for its terms.
+    const int copies = terms(types_[0]) > 0 && terms(types_[1]) > 0 ? most_terms() : 0;
+    const int converted = copies * std::min(tiles.m, tiles.n) * tiles.k * 2;
     return (gpu_.shared_bytes - kReservedBytes - gathered) /
-           (tiles.m * row_bytes(types_[0]) + tiles.n * row_bytes(types_[1]));
+           (tiles.m * row_bytes(types_[0]) + tiles.n * row_bytes(types_[1]) + converted);
   }
 
   const GemmProblem& problem_;

@@ -71,9 +71,20 @@ bool has_capability(int device) {
   return gpu.major == Major && gpu.minor == Minor;
 }
 
-cuda::Module refuse_sm120(const ir::Kernel&, const PassObserver&) {
-  throw CompileError("target sm120 has no code generator");
-}
+/// The one CUDA back end, for each of its architectures.
+template <const cuda::Architecture& Architecture>
+struct Cuda {
+  static cuda::Module generate(const ir::Kernel& kernel, const PassObserver& observer) {
+    return cuda::generate(Architecture, kernel, observer);
+  }
+  static const std::string& toolchain() {
+    static const std::string text = cuda::toolchain(Architecture);
+    return text;
+  }
+  static Compilation compile(const std::string& name, const std::string& source) {
+    return cuda::compile(Architecture, name, source);
+  }
+};
 
 constexpr auto kBackends = std::to_array<Backend>({
     {.target = Target::sm90,
@@ -82,11 +93,11 @@ constexpr auto kBackends = std::to_array<Backend>({
      .needs = "a GPU of compute capability 9.0, such as an H100 or H200",
      .runs_on = has_capability<9, 0>,
      .usual_cores = 132,  // H100 SXM
-     .generate = generate<CudaKernel, cuda::generate_sm90>,
+     .generate = generate<CudaKernel, Cuda<cuda::kSm90>::generate>,
      .source_file = "kernel.cu",
      .binary_file = "kernel.cubin",
-     .toolchain = cuda::toolchain_sm90,
-     .compile = cuda::compile_sm90,
+     .toolchain = Cuda<cuda::kSm90>::toolchain,
+     .compile = Cuda<cuda::kSm90>::compile,
      .read_resources = cuda::read_resources},
     {.target = Target::sm120,
      .checked = "assembled and simulated; never run on its hardware",
@@ -94,11 +105,11 @@ constexpr auto kBackends = std::to_array<Backend>({
      .needs = "a GPU of compute capability 12.0, such as an RTX 5090",
      .runs_on = has_capability<12, 0>,
      .usual_cores = 170,  // RTX 5090
-     .generate = generate<CudaKernel, refuse_sm120>,
+     .generate = generate<CudaKernel, Cuda<cuda::kSm120>::generate>,
      .source_file = "kernel.cu",
      .binary_file = "kernel.cubin",
-     .toolchain = cuda::toolchain_sm90,
-     .compile = cuda::compile_sm90,
+     .toolchain = Cuda<cuda::kSm120>::toolchain,
+     .compile = Cuda<cuda::kSm120>::compile,
      .read_resources = cuda::read_resources},
     {.target = Target::gfx950,
      .checked = "assembled and simulated; never run on its hardware",
@@ -119,11 +130,11 @@ constexpr auto kBackends = std::to_array<Backend>({
      .needs = "a GPU of compute capability 9.0, such as an H100 or H200",
      .runs_on = has_capability<9, 0>,
      .usual_cores = 132,
-     .generate = generate<CudaKernel, refuse_sm120>,
+     .generate = generate<CudaKernel, Cuda<cuda::kSm120OnSm90>::generate>,
      .source_file = "kernel.cu",
      .binary_file = "kernel.cubin",
-     .toolchain = cuda::toolchain_sm90,
-     .compile = cuda::compile_sm90,
+     .toolchain = Cuda<cuda::kSm120OnSm90>::toolchain,
+     .compile = Cuda<cuda::kSm120OnSm90>::compile,
      .read_resources = cuda::read_resources},
 });
 

@@ -30,7 +30,7 @@ class Lowering : public testing::Test {
       split = block.split();
       body();
     };
-    return cuda::generate_sm90(ir::trace("test", {in, out}, program)).kernel;
+    return cuda::generate(cuda::kSm90, ir::trace("test", {in, out}, program)).kernel;
   }
 
   /// The statements of a role, each cut to its first word but for signals and waits.
@@ -184,7 +184,7 @@ TEST_F(Lowering, RunsABatchAheadUnlessItsMissingMatricesCouldBeSeen) {
         T::copy(tile[{1}], out.at({0, k * 64}));
       }
     };
-    return cuda::generate_sm90(ir::trace("test", {batches, out}, program)).kernel.channels.size();
+    return cuda::generate(cuda::kSm90, ir::trace("test", {batches, out}, program)).kernel.channels.size();
   };
   EXPECT_EQ(count_channels(false, 0), 1);
   EXPECT_EQ(count_channels(true, 0), 0);

@@ -219,19 +219,19 @@ TEST(Cuda, AMissingDriverIsNamed) {
 
 TEST(Cuda, NvrtcGivesACubinOrItsLog) {
   try {
-    cuda::toolchain_sm90();
+    cuda::toolchain(cuda::kSm90);
   } catch (const DeviceError& missing) {
     GTEST_SKIP() << missing.what();
   }
-  const Compilation built = cuda::compile_sm90(
-      "k", R"(extern "C" __global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); })");
+  const Compilation built = cuda::compile(
+      cuda::kSm90, "k", R"(extern "C" __global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); })");
   EXPECT_THAT(built.binary, testing::StartsWith("\177ELF"));
   EXPECT_THAT(built.log, AllOf(HasSubstr("sm_90a"), HasSubstr("0 bytes spill stores")));
   KernelReport report;
   cuda::read_resources(built.log, report);
   EXPECT_THAT(built.log, HasSubstr("Used " + std::to_string(report.registers.value_or(-1)) + " registers"));
   EXPECT_EQ(report.spill_bytes, 0);
-  EXPECT_THAT([] { cuda::compile_sm90("k", "int f() { return undeclared; }"); },
+  EXPECT_THAT([] { cuda::compile(cuda::kSm90, "k", "int f() { return undeclared; }"); },
               ThrowsMessage<CompileError>(HasSubstr("undeclared")));
 }
 

@@ -401,11 +401,12 @@ TEST_P(TilePrograms, MatchTheOracleOnTheCpu) { check_on(Device::cpu()); }
 TEST_P(TilePrograms, AssembleForSm90) {
   const CompiledKernel kernel = compiled(arguments_on(Device::cpu()), Target::sm90);
   try {
-    cuda::toolchain_sm90();
+    cuda::toolchain(cuda::kSm90);
   } catch (const DeviceError& error) {
     GTEST_SKIP() << error.what();
   }
-  EXPECT_THAT(cuda::compile_sm90(GetParam().name, kernel.source()).binary, testing::StartsWith("\177ELF"));
+  EXPECT_THAT(cuda::compile(cuda::kSm90, GetParam().name, kernel.source()).binary,
+              testing::StartsWith("\177ELF"));
 }
 
 TEST_P(GpuTilePrograms, MatchTheOracle) {

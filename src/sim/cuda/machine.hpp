@@ -72,6 +72,9 @@ struct Warp {
   std::array<std::array<unsigned long long, kWarpSize>, 2> values;
   int exchanges = 0;
   std::uint32_t wgmma_track;
+  /// The rows of an ldmatrix, which take turns like `values`.
+  std::array<std::array<std::array<std::uint16_t, 8>, kWarpSize>, 2> matrix_rows;
+  std::array<const WarpMma*, kWarpSize> multiplying;
 };
 
 struct Warpgroup {
@@ -220,6 +223,10 @@ void wgmma_fence(Thread& thread);
 void wgmma(Thread& thread, const Wgmma* operands);
 void wgmma_commit(Thread& thread);
 void wgmma_wait(Thread& thread, int pending);
+
+// warp.cpp
+void load_matrices(Thread& thread, unsigned* words, unsigned row, bool turned);
+void warp_mma(Thread& thread, const WarpMma* operands);
 
 /// In a swizzle of `width` bytes, the bits of an address that count 128-byte lines flip those that count
 /// 16-byte chunks. A width of 16 changes nothing.

@@ -31,12 +31,15 @@ constexpr std::string_view kHostHeaders =
 #include "memory.cuh.inc"
 
 #include "hopper.cuh.inc"
+
+#include "host_warp_instructions.cuh.inc"
+
+#include "containers.cuh.inc"
     ;
 
 constexpr const char* kExportsSymbol = "simulated_kernel";
 constexpr int kRegistersPerCore = 65536;
 constexpr int kMostThreads = 1024;
-constexpr int kMostSharedBytes = 227 * 1024;
 constexpr int kMostBlocksInCluster = 8;
 
 Thread& running_thread() { return *static_cast<Thread*>(Scheduler::running()); }
@@ -91,7 +94,9 @@ constexpr Calls kCalls = {MODEL(thread_index),
                           MODEL(wgmma_fence),
                           MODEL(wgmma),
                           MODEL(wgmma_commit),
-                          MODEL(wgmma_wait)};
+                          MODEL(wgmma_wait),
+                          MODEL(load_matrices),
+                          MODEL(warp_mma)};
 #undef MODEL
 
 void run_thread() {
@@ -138,7 +143,7 @@ void check_launch(const Launch& launch) {
     if (value > most) fail({}, "out of range: a launch takes at most {} {}, got {}", most, what, value);
   };
   require(module.report.threads, kMostThreads, "threads in a block");
-  require(module.report.shared_bytes, kMostSharedBytes, "bytes of shared memory");
+  require(module.report.shared_bytes, module.architecture->shared_bytes, "bytes of shared memory");
   require(module.kernel.splits, kMostBlocksInCluster, "blocks in a cluster");
   for (std::size_t map = 0; map < launch.tensor_maps.size(); ++map)
     check_tensor_map(launch.tensor_maps[map], module.kernel.arrays[module.tensor_maps[map].array]->name);
@@ -242,9 +247,9 @@ void Simulation::run(std::span<const ir::ArrayRef> arrays, int num_cores) const 
       run_cluster(launch, (tour.first + visit * tour.step) % num_clusters, memories);
   } catch (const Fault& fault) {
     throw SimulationError(
-        fmt::format("{}\nin {} on sim:sm90, with MICROTILE_SIM_SEED={}",
+        fmt::format("{}\nin {} on sim:{}, with MICROTILE_SIM_SEED={}",
                     listing_.describe(fault, [&](const Party& party) { return name_threads(module, party); }),
-                    module.kernel.name, seed));
+                    module.kernel.name, module.architecture->name, seed));
   }
 }
 

@@ -5,8 +5,6 @@
 namespace microtile::cuda {
 namespace {
 
-constexpr int kSharedCapacity = 227 * 1024;
-
 void add_tma_notes(ir::Kernel& kernel) {
   for (const ir::Stmt& top : kernel.body) {
     if (top.as<ir::RoleBody>()->role != ir::Role::stage) continue;
@@ -22,29 +20,29 @@ void add_tma_notes(ir::Kernel& kernel) {
 
 }  // namespace
 
-Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
+Module generate(const Architecture& architecture, ir::Kernel kernel, const PassObserver& observer) {
   const auto run = [&](std::string_view name, auto pass, const auto&... options) {
     kernel = pass(std::move(kernel), options...);
     ir::verify(kernel);
     if (observer) observer(name, kernel);
   };
-  run("select_instructions", passes::select_instructions, sm90_matrix_unit());
+  run("select_instructions", passes::select_instructions, architecture.matrix_unit());
   run("band_blocks", passes::band_blocks);
   run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
   run("split_roles", passes::split_roles, fits_tma);
   add_tma_notes(kernel);
-  run("multicast_loads", passes::multicast_loads);
+  if (architecture.multicasts) run("multicast_loads", passes::multicast_loads);
   run("expand_copies", passes::expand_copies, fits_tma);
   run("infer_layouts", passes::infer_layouts);
   run("stage_vectors", passes::stage_vectors);
   run("exchange_fragments", passes::exchange_fragments, kWarpSize);
   run("guard_indices", passes::guard_indices);
-  run("allocate_shared", passes::allocate_shared, kSharedCapacity);
-  run("insert_mma_waits", passes::insert_mma_waits);
+  run("allocate_shared", passes::allocate_shared, architecture.shared_bytes);
+  if (!architecture.multiplies_by_warps()) run("insert_mma_waits", passes::insert_mma_waits);
   run("insert_barriers", passes::insert_barriers);
 
-  Emitter emitter(kernel);
+  Emitter emitter(kernel, architecture);
   std::string entry = emitter.out.fresh_name("microtile_" + kernel.name);
   std::string source = emit_kernel(emitter, entry);
   KernelReport report = std::move(emitter.report);
@@ -54,7 +52,8 @@ Module generate_sm90(ir::Kernel kernel, const PassObserver& observer) {
   for (const ir::Ring& ring : kernel.rings) report.stages = std::max(report.stages, ring.stages);
   return {{std::move(entry), std::move(source), emitter.out.str(), emitter.out.locations(), std::move(kernel),
            std::move(report)},
-          std::move(emitter.tensor_maps)};
+          std::move(emitter.tensor_maps),
+          &architecture};
 }
 
 }  // namespace microtile::cuda

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "targets/cuda/architecture.hpp"
 #include "targets/module.hpp"
 
 namespace microtile::cuda {
@@ -22,10 +23,11 @@ struct TensorMapSpec {
 /// waits for its predecessor itself, so it may be launched with programmatic stream serialisation.
 struct Module : microtile::Module {
   std::vector<TensorMapSpec> tensor_maps;
+  const Architecture* architecture = &kSm90;
 };
 
-/// Lowers a verified kernel for Hopper. The source must be compiled for sm_90a, as C++17, with --fmad=false
-/// and -default-device.
-Module generate_sm90(ir::Kernel kernel, const PassObserver& observer = {});
+/// Lowers a verified kernel. The source must be compiled for the architecture's machine, as C++17, with
+/// --fmad=false and -default-device.
+Module generate(const Architecture& architecture, ir::Kernel kernel, const PassObserver& observer = {});
 
 }  // namespace microtile::cuda

@@ -29,13 +29,14 @@ struct Nvrtc {
   int (*cubin_size)(Program program, std::size_t* bytes);
   int (*cubin)(Program program, char* image);
 
+  int release;
   std::vector<const char*> flags;
   std::string toolchain;
 };
 
 [[noreturn]] void refuse_nvrtc(std::string_view problem) {
   throw DeviceError(fmt::format(
-      "target sm90 needs NVRTC 12 or 13: install the CUDA toolkit or PyPI's nvidia-cuda-nvrtc, or "
+      "a CUDA target needs NVRTC 12 or 13: install the CUDA toolkit or PyPI's nvidia-cuda-nvrtc, or "
       "set MICROTILE_NVRTC to the path of libnvrtc.so ({})",
       problem));
 }
@@ -83,8 +84,8 @@ Nvrtc load_nvrtc() {
   const auto builtins = file.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
   dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
 
-  api.flags = {"--gpu-architecture=sm_90a", "--std=c++17", "--fmad=false", "-default-device",
-               "--ptxas-options=-v"};
+  api.release = 10 * major + minor;
+  api.flags = {"--std=c++17", "--fmad=false", "-default-device", "--ptxas-options=-v"};
   // From 12.9 NVRTC keeps a cache of its own, and starts the driver to reach it.
   if (major > 12 || minor >= 9) api.flags.push_back("--no-cache");
   // The library's size tells apart the patch releases, which report one version.
@@ -97,6 +98,16 @@ Nvrtc load_nvrtc() {
 const Nvrtc& nvrtc() {
   static const Nvrtc api = load_nvrtc();
   return api;
+}
+
+std::string machine_flag(const Architecture& architecture) {
+  if (const int found = nvrtc().release; found < architecture.least_nvrtc) {
+    throw DeviceError(
+        fmt::format("target {} needs NVRTC {:.1f} or later, and found {:.1f}: install PyPI's "
+                    "nvidia-cuda-nvrtc, or set MICROTILE_NVRTC",
+                    architecture.name, architecture.least_nvrtc / 10.0, found / 10.0));
+  }
+  return fmt::format("--gpu-architecture={}", architecture.machine);
 }
 
 std::string fetch(Program program, int (*get_size)(Program, std::size_t*), int (*get)(Program, char*)) {
@@ -119,17 +130,22 @@ std::optional<int> number_before(const std::string& log, std::string_view unit) 
 
 }  // namespace
 
-const std::string& toolchain_sm90() { return nvrtc().toolchain; }
+std::string toolchain(const Architecture& architecture) {
+  return nvrtc().toolchain + " " + machine_flag(architecture);
+}
 
-Compilation compile_sm90(const std::string& name, const std::string& source) {
+Compilation compile(const Architecture& architecture, const std::string& name, const std::string& source) {
   const Nvrtc& api = nvrtc();
+  const std::string machine = machine_flag(architecture);
+  std::vector<const char*> flags = api.flags;
+  flags.push_back(machine.c_str());
   Program program = nullptr;
   if (const int status = api.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr)) {
     throw DeviceError(fmt::format("NVRTC failed: {}", api.error_string(status)));
   }
   const std::unique_ptr<Program, int (*)(Program*)> cleanup(&program, api.destroy);
 
-  const int status = api.compile(program, static_cast<int>(api.flags.size()), api.flags.data());
+  const int status = api.compile(program, static_cast<int>(flags.size()), flags.data());
   std::string log = fetch(program, api.log_size, api.log);
   std::erase(log, '\0');
   if (status != 0) {

@@ -72,11 +72,54 @@ TEST_F(Driver, SaysWhatIsNeeded) {
   EXPECT_THAT([&] { Queue(Target::sm90, Device::cuda(2), context_); },
               ThrowsMessage<DeviceError>(AllOf(HasSubstr("needs a GPU of compute capability 9.0"),
                                                HasSubstr("cuda:2 is A100, of compute capability 8.0"))));
-  EXPECT_THAT([&] { Queue(Target::sm90, Device::cuda(3), context_); },
-              ThrowsMessage<DeviceError>(HasSubstr("there is no cuda:3")));
+  EXPECT_THAT([&] { Queue(Target::sm90, Device::cuda(4), context_); },
+              ThrowsMessage<DeviceError>(HasSubstr("there is no cuda:4")));
   setenv("MICROTILE_NVRTC", "/nowhere/libnvrtc.so", 1);
-  EXPECT_THAT(toolchain_sm90, ThrowsMessage<DeviceError>(AllOf(HasSubstr("needs NVRTC 12 or 13"),
-                                                               HasSubstr("/nowhere/libnvrtc.so"))));
+  EXPECT_THAT([] { toolchain(kSm90); }, ThrowsMessage<DeviceError>(AllOf(HasSubstr("needs NVRTC 12 or 13"),
+                                                                         HasSubstr("/nowhere/libnvrtc.so"))));
+}
+
+TEST_F(Driver, ADevicesCapabilityPicksItsTarget) {
+  EXPECT_EQ(default_target(Device::cuda(0)), Target::sm90);
+  EXPECT_EQ(default_target(Device::cuda(3)), Target::sm120);
+  EXPECT_EQ(Queue(Target::sm120, Device::cuda(3), context_).num_cores(), 114);
+  EXPECT_THAT([&] { Queue(Target::sm120, Device::cuda(0), context_); },
+              ThrowsMessage<DeviceError>(AllOf(HasSubstr("capability 12.0"), HasSubstr("cuda:0 is H100"))));
+  for (const Target target : {Target::sm90, Target::sm90_sm120}) {
+    EXPECT_THAT([&] { Queue(target, Device::cuda(3), context_); },
+                ThrowsMessage<DeviceError>(HasSubstr("cuda:3 is RTX 5090, of compute capability 12.0")));
+  }
+}
+
+TEST_F(Driver, LaunchesAnSm120KernelOnItsDevice) {
+  const auto body = [](std::span<const T::Buffer> x) {
+    const T::Kernel block({x[0].shape(0)});
+    const T::Buffer tile = T::alloc_shared({64, 64}, DType::bfloat16);
+    const T::Buffer acc = T::alloc_fragment({64, 64}, DType::float32);
+    T::clear(acc);
+    for (const T::Expr& k : T::Pipelined(2, {.num_stages = 2})) {
+      T::copy(x[0].at({block[0], 0, k * 64}), tile);
+      T::gemm(tile, tile, acc, {.transpose_B = true});
+    }
+    T::copy(acc, x[1].at({block[0], 0, 0}));
+  };
+  const runtime::BoundArguments bound = bind({5, 64, 128});
+  const Launcher launcher(generate(kSm120, ir::trace("square",
+                                                     {runtime::make_buffer("x", bound.signature[0]),
+                                                      runtime::make_buffer("y", bound.signature[0])},
+                                                     body)));
+  ASSERT_EQ(launcher.module().tensor_maps.size(), 1);
+  int launches = 0;
+  state().on_launch = [&](const LaunchConfig& config, void**) {
+    ++launches;
+    EXPECT_EQ(stand_in::current_device(), 3);
+    EXPECT_THAT(config.grid, ElementsAre(5, 1, 1));
+    EXPECT_EQ(config.shared_bytes, 2 * 64 * 128 + 4 * 8);
+  };
+  const std::array arrays = {bound.arrays[0], bound.arrays[0]};
+  launcher.launch("cubin", launcher.parameters().count_blocks(arrays, 1), arrays, open_gpu(3),
+                  context_.stream);
+  EXPECT_EQ(launches, 1);
 }
 
 TEST_F(Driver, PassesTheGridAndParametersThatAModuleDeclares) {

@@ -16,8 +16,11 @@ constexpr Status kInvalidContext = 201;
 constexpr Status kCaptureUnsupported = 900;
 constexpr Status kCaptureImplicit = 906;
 
+constexpr std::array kNames = {"H100", "H100", "A100", "RTX 5090"};
+constexpr std::array kMajors = {9, 9, 8, 12};
+
 // A context is the address of its device's number, and a module or function that of its context.
-std::array<int, 3> contexts = {0, 1, 2};
+std::array<int, 4> contexts = {0, 1, 2, 3};
 thread_local std::vector<Handle> context_stack;
 thread_local int capture_mode = 0;
 
@@ -69,13 +72,13 @@ extern "C" {
 Status cuInit(unsigned) { return 0; }
 Status cuGetErrorString(Status, const char** text) { return give(text, "refused by the stand-in"); }
 Status cuDriverGetVersion(int* version) { return give(version, 13000); }
-Status cuDeviceGetCount(int* count) { return give(count, 3); }
+Status cuDeviceGetCount(int* count) { return give(count, 4); }
 Status cuDeviceGet(int* device, int index) { return give(device, index); }
 Status cuDeviceGetName(char* name, int capacity, int device) {
-  return unless(0, [&] { std::strncpy(name, device < 2 ? "H100" : "A100", capacity); });
+  return unless(0, [&] { std::strncpy(name, kNames.at(device), capacity); });
 }
 Status cuDeviceGetAttribute(int* value, int attribute, int device) {
-  return give(value, attribute == 16 ? 114 : attribute == 75 ? (device < 2 ? 9 : 8) : 0);
+  return give(value, attribute == 16 ? 114 : attribute == 75 ? kMajors.at(device) : 0);
 }
 
 Status cuDevicePrimaryCtxRetain(Handle* context, int device) {

@@ -1,5 +1,5 @@
 // A stand-in for libcuda, with host memory for device memory. It enforces the driver's rules on contexts,
-// graph capture and tensor maps. Devices 0 and 1 are Hoppers, and device 2 is not.
+// graph capture and tensor maps. Devices 0 and 1 are Hoppers, device 2 is older, and device 3 is an SM120.
 #pragma once
 
 #include <atomic>

@@ -10,7 +10,8 @@ constexpr int kLinesBeforeBody = 100000;
 constexpr unsigned kPoison = 0x7FEDA5C2;
 
 enum class Use : unsigned char { load, store, atomic };
-enum class MatrixType : unsigned char { float16, bfloat16, e4m3, e5m2, int8 };
+enum class MatrixType : unsigned char { float16, bfloat16, e4m3, e5m2, int8, e3m2, e2m3, e2m1 };
+enum class ScaleType : unsigned char { none, ue8m0, ue4m3 };
 
 /// One thread's operands of a wgmma. The first is in `registers`, or else `a` describes it.
 struct Wgmma {
@@ -23,6 +24,24 @@ struct Wgmma {
   unsigned* registers;
   unsigned long long a;
   unsigned long long b;
+};
+
+/// One lane's part of an operand of an mma.sync. The two selectors are immediates.
+struct WarpOperand {
+  MatrixType type;
+  const unsigned* words;
+  unsigned scales;
+  int byte;
+  int lanes;
+};
+
+struct WarpMma {
+  WarpOperand a;
+  WarpOperand b;
+  ScaleType scale;
+  /// Only for a block-scaled form.
+  int k;
+  void* sums;
 };
 
 /// The number of a tensor map, and coordinates in it from the last axis to the first.
@@ -83,6 +102,9 @@ struct Calls {
   void (*wgmma)(int, const Wgmma* operands);
   void (*wgmma_commit)(int);
   void (*wgmma_wait)(int, int pending);
+
+  void (*load_matrices)(int, unsigned* words, unsigned row, bool turned);
+  void (*warp_mma)(int, const WarpMma* operands);
 };
 
 /// What a compiled kernel exports.

@@ -8,13 +8,17 @@ namespace {
 
 /// Addresses, operands and temporaries, beside the fragments of words.
 constexpr int kWorkingRegisters = 88;
+/// Two sets of operands for a warp's matrix instruction take this many more.
+constexpr int kOperandRegisters = 48;
 /// What two computing warpgroups can take while two helping ones keep enough to convert.
 constexpr int kMostBesideTwoGroups = 160;
 
 }  // namespace
 
-Emitter::Emitter(const Kernel& lowered) : simt::Emitter(lowered, kWarpSize) {
-  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) phases.push_back(out.verbatim(out.fresh_name("phase")));
+Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
+    : simt::Emitter(lowered, kWarpSize), architecture(architecture) {
+  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring)
+    phases.push_back(out.verbatim(out.fresh_name("phase")));
   for (const Stmt& top : kernel.body) {
     const RoleBody& of = *top.as<RoleBody>();
     walk(of.body, [&](const Stmt& stmt) {
@@ -38,7 +42,8 @@ Emitter::Emitter(const Kernel& lowered) : simt::Emitter(lowered, kWarpSize) {
 }
 
 int Emitter::wanted_registers() const {
-  int registers = kWorkingRegisters;
+  int registers = kWorkingRegisters +
+                  (architecture.multiplies_by_warps() && !mma_operands.empty() ? kOperandRegisters : 0);
   for (const Buffer& tile : tiles_of(kernel)) {
     if (tile->space == Space::fragment && !is_packed(tile))
       registers += register_layout(tile).num_registers();

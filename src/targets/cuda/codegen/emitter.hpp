@@ -19,8 +19,9 @@ using simt::is_packed;
 using simt::Source;
 
 struct Emitter : simt::Emitter {
-  explicit Emitter(const ir::Kernel& lowered);
+  Emitter(const ir::Kernel& lowered, const Architecture& architecture);
 
+  const Architecture& architecture;
   /// The tiles that one of its matrix instructions reads.
   std::vector<ir::Buffer> mma_operands;
   bool has_bulk_stores = false;
@@ -32,22 +33,24 @@ struct Emitter : simt::Emitter {
   std::vector<std::string> tensor_map_names;
   /// Functions to define before the kernel, by name.
   std::map<std::string, std::string> helpers;
-    int mailboxes = 0;
+  int mailboxes = 0;
 
   int threads_of(ir::Role of) const;
   bool has_role(ir::Role of) const;
   /// What a computing thread should have to avoid spills.
   int wanted_registers() const;
-  };
+};
 
 /// The whole translation unit.
 std::string emit_kernel(Emitter& emitter, const std::string& entry);
 
 /// What each computing thread can have once the warpgroup that loads has given up its registers.
 int registers_beside_loader(int threads);
-const ir::MatrixUnit& sm90_matrix_unit();
 /// Decodes a scaled tile into the register operand of a matrix instruction.
 void emit_widening(Emitter& emitter, const ir::Copy& copy);
+/// Emits a map that only loads an operand of a warp's instruction, if there is a better way than any map's.
+bool emit_operand_load(Emitter& emitter, const ir::Map& map);
+void emit_warp_mma(Emitter& emitter, const ir::Mma& mma);
 void emit_mma(Emitter& emitter, const ir::Mma& mma);
 void emit_mma_wait(Emitter& emitter, const ir::MmaWait& wait);
 

@@ -25,6 +25,24 @@ constexpr std::string_view kDeviceHeaders =
 #include "hopper.cuh.inc"
     ;
 
+constexpr std::string_view kWarpHeaders =
+#include "warp_instructions.cuh.inc"
+
+#include "containers.cuh.inc"
+    ;
+constexpr std::string_view kScaledMma =
+#include "scaled_mma.cuh.inc"
+    ;
+constexpr std::string_view kScaledMmaStandIn =
+#include "scaled_mma_stand_in.cuh.inc"
+    ;
+
+std::string device_headers(const Architecture& architecture) {
+  if (!architecture.multiplies_by_warps()) return std::string(kDeviceHeaders);
+  return fmt::format("{}{}{}", kDeviceHeaders, kWarpHeaders,
+                     architecture.models_scaled_mma ? kScaledMmaStandIn : kScaledMma);
+}
+
 constexpr int kRegistersPerCore = 65536;
 constexpr int kLeastRegisters = 40;
 
@@ -49,9 +67,14 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                             copy.dst.buffer->space == Space::fragment ? emit_widening(emitter, copy)
                                                                       : emit_tma(emitter, copy);
                           },
-                          [&](const Map& map) { emit_map(emitter, map); },
+                          [&](const Map& map) {
+                            if (!emit_operand_load(emitter, map)) emit_map(emitter, map);
+                          },
                           [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
-                          [&](const Mma& mma) { emit_mma(emitter, mma); },
+                          [&](const Mma& mma) {
+                            mma.instruction->takes_only_registers() ? emit_warp_mma(emitter, mma)
+                                                                    : emit_mma(emitter, mma);
+                          },
                           [&](const MmaWait& wait) { emit_mma_wait(emitter, wait); },
                           [&](const SumSplits& sum) { emit_sum_splits(emitter, sum); },
                           [&](const Signal& signal) { emit_signal(emitter, signal); },
@@ -184,7 +207,7 @@ void emit_prologue(Emitter& emitter) {
   out.line("extern __shared__ __align__(1024) mt::u8 shared[];");
   out.line("const mt::u32 shared_start = mt::shared_address(shared);");
   out.line("const int warp = mt::uniform(threadIdx.x / {});", kWarpSize);
-  if (!emitter.mma_operands.empty()) {
+  if (!emitter.mma_operands.empty() && !emitter.architecture.multiplies_by_warps()) {
     // In a cluster, the upper bits of a shared address hold the block's rank.
     out.line("const mt::u32 descriptor_start = (shared_start & 0x3FFFF) / 16;");
     out.line("const int group = warp / {};", kWarpgroupSize / kWarpSize);
@@ -218,8 +241,8 @@ std::string emit_kernel(Emitter& emitter, const std::string& entry) {
 
   std::string helpers;
   for (const auto& helper : emitter.helpers) helpers += helper.second;
-  return fmt::format("{}\nnamespace mt {{\n{}}}  // namespace mt\n\n{}", kDeviceHeaders, helpers,
-                     emitter.out.str());
+  return fmt::format("{}\nnamespace mt {{\n{}}}  // namespace mt\n\n{}", device_headers(emitter.architecture),
+                     helpers, emitter.out.str());
 }
 
 }  // namespace microtile::cuda

@@ -67,6 +67,10 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
   const int bits = tile->type.bits();
   const Expr first_byte = bits >= 8 ? origin.back() * (bits / 8) : origin.back() / 4 * (bits / 2);
 
+  const std::string form = emitter.architecture.multicasts
+                               ? fmt::format("<{}>", copy.multicast ? emitter.kernel.splits : 1)
+                               : "_own";
+
   if (is_store(copy)) out.open("if (thread == 0)");
   out.unroll("slab", layout.row_bytes / layout.slab_bytes, 1, [&](const Expr& slab) {
     std::string coordinates = out.text(first_byte + slab * layout.slab_bytes);
@@ -76,8 +80,8 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
     if (is_store(copy)) {
       out.line("mt::tma_store(shared_start + {}, {}, {});", place, map, coordinates);
     } else {
-      out.line("mt::tma_load<{}>(shared_start + {}, {}, {}, {});", copy.multicast ? emitter.kernel.splits : 1,
-               place, map, full_barrier(emitter, tile), coordinates);
+      out.line("mt::tma_load{}(shared_start + {}, {}, {}, {});", form, place, map,
+               full_barrier(emitter, tile), coordinates);
     }
   });
   if (is_store(copy)) {
