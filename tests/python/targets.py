@@ -24,6 +24,8 @@ class Row(NamedTuple):
 TARGETS = {
     "cpu": Row(seeds=100),
     "sim:sm90": Row(seeds=24),
+    "sim:sm120": Row(seeds=3),
+    "sm90:sm120": Row(seeds=120, device="cuda", marks=(pytest.mark.gpu,)),
     "sm90": Row(seeds=340, device="cuda", marks=(pytest.mark.gpu,)),
 }
 on_every_target = pytest.mark.parametrize(
