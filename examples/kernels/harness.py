@@ -13,7 +13,7 @@ rng = np.random.default_rng(0)
 
 def parse_target(description: str | None) -> str:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--target", default="cpu", choices=["cpu", "sim:sm90", "sm90"])
+    parser.add_argument("--target", default="cpu", choices=["cpu", "sim:sm90", "sm90", "sim:sm120", "sm120"])
     return str(parser.parse_args().target)
 
 
@@ -27,7 +27,7 @@ def empty(*shape: int, format: str) -> mt.ScaledTensor:
 
 def place(operand: Any, target: str) -> Any:
     """The operand where `target` can reach it. A simulator takes arrays on the CPU."""
-    if target != "sm90":
+    if target == "cpu" or target.startswith("sim:"):
         return operand
     if isinstance(operand, mt.ScaledTensor):
         return operand.to("cuda")

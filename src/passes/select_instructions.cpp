@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -335,15 +337,28 @@ class Lowering {
   std::map<std::tuple<const BufferNode*, bool, int, std::vector<int>>, Buffer> sets_;
 };
 
+void note_decoding(Kernel& kernel, const Mma& mma) {
+  const Type a = mma.a.buffer->type;
+  const Type b = mma.b.buffer->type;
+  std::string note = fmt::format("no instruction multiplies {} by {} as they are", a.name(), b.name());
+  if ((a.is_scaled() || b.is_scaled()) && !contains(kernel.notes, note))
+    kernel.notes.push_back(std::move(note));
+}
+
 }  // namespace
 
 Kernel select_instructions(Kernel kernel, const MatrixUnit& unit) {
   const MmaPlanner planner(kernel, unit);
   kernel.threads = planner.threads();
+  const bool has_scaled_rows =
+      std::any_of(unit.instructions.begin(), unit.instructions.end(),
+                  [](const MmaInstruction& row) { return row.first.type.is_scaled(); });
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     const auto* mma = stmt.as<Mma>();
     if (mma == nullptr) return {std::move(stmt)};
-    return Lowering(kernel, *mma, planner.plan(*mma), stmt.where).lower();
+    const MmaPlan plan = planner.plan(*mma);
+    if (has_scaled_rows && !plan.is_native()) note_decoding(kernel, *mma);
+    return Lowering(kernel, *mma, plan, stmt.where).lower();
   });
   return kernel;
 }

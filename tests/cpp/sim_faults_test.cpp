@@ -33,9 +33,10 @@ const std::string kStore = place(12);
 class SimulatedFaults : public testing::Test {
  protected:
   /// Puts `to` for `from` in the first line that has it.
-  std::string fault_with(const std::string& from, const std::string& to) const {
+  std::string fault_with(const std::string& from, const std::string& to,
+                         Target target = Target::sim_sm90) const {
     bool found = false;
-    const EditedKernel edited(compile(program_, arguments_, Target::sim_sm90), [&](std::string& line, int) {
+    const EditedKernel edited(compile(program_, arguments_, target), [&](std::string& line, int) {
       const std::size_t at = line.find(from);
       if (at != std::string::npos && !std::exchange(found, true)) line.replace(at, from.size(), to);
     });

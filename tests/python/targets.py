@@ -19,17 +19,24 @@ class Row(NamedTuple):
     # The fixture that holds its arrays, if NumPy does not.
     device: str | None = None
     marks: tuple = ()
+    # Whether its copies and maps are another row's, so that `on_every_target` takes it only under -m sim.
+    repeats: bool = False
 
 
 TARGETS = {
     "cpu": Row(seeds=100),
     "sim:sm90": Row(seeds=24),
-    "sim:sm120": Row(seeds=3),
+    "sim:sm120": Row(seeds=8, repeats=True),
     "sm90:sm120": Row(seeds=120, device="cuda", marks=(pytest.mark.gpu,)),
     "sm90": Row(seeds=340, device="cuda", marks=(pytest.mark.gpu,)),
 }
 on_every_target = pytest.mark.parametrize(
-    "target", [pytest.param(name, marks=row.marks) for name, row in TARGETS.items()], indirect=True
+    "target",
+    [
+        pytest.param(name, marks=pytest.mark.sim if row.repeats else row.marks)
+        for name, row in TARGETS.items()
+    ],
+    indirect=True,
 )
 
 ORDERS = (

@@ -30,8 +30,10 @@ def example(name):
 
 
 def cases(**by_name):
-    """Runs every case on the CPU and the GPU. The simulator, which is slow to build, takes the first."""
-    rows = [pytest.param("cpu", "sim:sm90", next(iter(by_name.values())), id="sim")]
+    """Runs every case on the CPU and the GPU. Simulators, which are slow to build, take the first."""
+    first = next(iter(by_name.values()))
+    rows = [pytest.param("cpu", target, first, id=target) for target in ("sim:sm90", "sim:sm120")]
+    rows.append(pytest.param("cuda", "sm90:sm120", first, id="sm90:sm120", marks=pytest.mark.gpu))
     for name, case in by_name.items():
         rows.append(pytest.param("cpu", "cpu", case, id=f"cpu-{name}"))
         rows.append(pytest.param("cuda", "sm90", case, id=f"cuda-{name}", marks=ON_GPU))

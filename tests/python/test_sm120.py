@@ -12,6 +12,7 @@ import operands
 import oracle
 from checks import assert_close, assert_equal, assert_same_bits, assert_same_scaled
 from oracle import FORMATS, Scaled
+from plain_types import PLAIN
 from test_dequantize import every_code_under_every_scale
 
 BF16, F16, F32 = "bfloat16", "float16", "float32"
@@ -27,13 +28,14 @@ SIMULATED, ON_HOPPER = "sim:sm120", "sm90:sm120"
 MX_FLOATS = (MXFP8, E5M2, E2M3, E3M2, MXFP4)
 MAIN_PAIRS = [(NVFP4, NVFP4), (MXFP4, MXFP4), (MXFP8, MXFP8)]
 MIXED_PAIRS = [(E2M3, MXFP4), (E5M2, E3M2)]
-DECODED_PAIRS = [(BF16, MXFP4), (NVFP4, MXFP8), ("mxint8", "mxint8"), (BF16, BF16), (F16, F16), (F32, E2M3)]
+DECODED_PAIRS = [(BF16, MXFP4), (NVFP4, MXFP8), (BF16, BF16), ("mxint8", "mxint8"), (F16, F16), (F32, E2M3)]
 
 
-def cases(pairs, *, hopper_only=(), sanitized=()):
-    """The simulator, which is slow to build, leaves out `hopper_only`."""
-    rows = [pytest.param(SIMULATED, *pair) for pair in pairs]
-    for pair in dict.fromkeys([*pairs, *hopper_only]):
+def cases(pairs, *, more=(), sanitized=()):
+    """The simulator, which is slow to build, takes `more` only under -m sim."""
+    rows = []
+    for pair in dict.fromkeys([*pairs, *more]):
+        rows.append(pytest.param(SIMULATED, *pair, marks=() if pair in pairs else pytest.mark.sim))
         marks = [pytest.mark.gpu, *[pytest.mark.sanitizer] * (pair in sanitized)]
         rows.append(pytest.param(ON_HOPPER, *pair, marks=marks))
     return pytest.mark.parametrize(("target", "a_type", "b_type"), rows, indirect=["target"])
@@ -54,8 +56,8 @@ def gemm(target, a, b, *, order="pitched", scale_layout="row_major", **options):
 
 
 @cases(
-    MAIN_PAIRS + MIXED_PAIRS + DECODED_PAIRS,
-    hopper_only=list(product(MX_FLOATS, repeat=2)),
+    MAIN_PAIRS + MIXED_PAIRS + DECODED_PAIRS[:3],
+    more=[*product(MX_FLOATS, repeat=2), *DECODED_PAIRS],
     sanitized=MAIN_PAIRS + MIXED_PAIRS[:1] + DECODED_PAIRS[:1],
 )
 def test_tails_in_every_direction(target, a_type, b_type, rng):
@@ -64,7 +66,7 @@ def test_tails_in_every_direction(target, a_type, b_type, rng):
     assert_equal(gemm(target, a, b), oracle.gemm(a, b))
 
 
-@cases(MAIN_PAIRS[:1], hopper_only=MAIN_PAIRS + MIXED_PAIRS + DECODED_PAIRS, sanitized=MAIN_PAIRS[:1])
+@cases(MAIN_PAIRS[:1], more=MAIN_PAIRS + MIXED_PAIRS + DECODED_PAIRS, sanitized=MAIN_PAIRS[:1])
 def test_full_tiles_with_tiled_scales(target, a_type, b_type, rng):
     """There are more tiles than cores, so blocks take a second one."""
     m, n, k = (130, 11000, 64) if target.name == SIMULATED else (1300, 2200, 1184)
@@ -72,7 +74,7 @@ def test_full_tiles_with_tiled_scales(target, a_type, b_type, rng):
     assert_equal(gemm(target, a, b, scale_layout="nvidia_128x4"), oracle.gemm(a, b))
 
 
-@cases([(MXFP4, MXFP4), (E3M2, MXFP8)], hopper_only=MAIN_PAIRS)
+@cases([(MXFP4, MXFP4)], more=[*MAIN_PAIRS, (E3M2, MXFP8)])
 @pytest.mark.parametrize("scale_layout", ["row_major", "nvidia_128x4"])
 def test_any_k(target, a_type, b_type, scale_layout, rng):
     for k in (1, 33, 333):
@@ -89,7 +91,7 @@ def every_finite_code(rng, format, shape):
     return Scaled(format, codes, rng.integers(low, high, (shape[0], shape[1] // block), np.uint8))
 
 
-@cases(MAIN_PAIRS + MIXED_PAIRS, hopper_only=list(product(MX_FLOATS, repeat=2)))
+@cases(MAIN_PAIRS + MIXED_PAIRS, more=list(product(MX_FLOATS, repeat=2)))
 def test_one_hot_rows_pick_single_elements(target, a_type, b_type, rng):
     """Each result is one product, so an order of K that is wrong in both operands cannot cancel."""
     k = 256
@@ -150,14 +152,14 @@ def test_the_least_and_the_largest_scale_cancel(target, a_type, b_type):
     assert_equal(gemm(target, a, b), np.full((70, 75), 256))
 
 
-@cases([(MXFP8, MXFP8)], hopper_only=MAIN_PAIRS + DECODED_PAIRS[:1])
+@cases([(MXFP8, MXFP8)], more=MAIN_PAIRS + DECODED_PAIRS[:1])
 @pytest.mark.parametrize("precision", ["high", "highest"])
 def test_the_longest_sums_keep_their_precision(target, a_type, b_type, precision, rng):
     a, b = operands.random(rng, a_type, (8, 32768)), operands.random(rng, b_type, (24, 32768))
     assert_close(gemm(target, a, b, precision=precision), oracle.gemm(a, b), precision)
 
 
-@cases(MAIN_PAIRS[:1], hopper_only=MAIN_PAIRS)
+@cases(MAIN_PAIRS[:1], more=MAIN_PAIRS)
 def test_the_epilogue(target, a_type, b_type, rng):
     a, b = operands.random(rng, a_type, (70, 128)), operands.random(rng, b_type, (96, 128))
     bias, device = operands.random(rng, F32, (96,)), target.device
@@ -168,7 +170,7 @@ def test_the_epilogue(target, a_type, b_type, rng):
     assert_same_scaled(got, oracle.quantize(dense, MXFP8))
 
 
-@cases([(BF16, NVFP4), (F32, E2M3)])
+@cases([(BF16, NVFP4)], more=[(F32, E2M3)])
 def test_conversions(target, a_type, b_type, rng):
     x, device = operands.random(rng, a_type, (33, 203)), target.device
     got = device.get(mt.quantize(device.put(x), b_type, target=target.name))
@@ -178,17 +180,44 @@ def test_conversions(target, a_type, b_type, rng):
     assert_same_bits(got, oracle.dequantize(q, a_type))
 
 
+@mt.jit
+def multiply_plain(A, B, C, *, turned):
+    with T.Kernel(1):
+        shape = (128, 64) if turned else (64, 128)
+        a, b = T.alloc_shared(shape, A.dtype), T.alloc_shared(shape, B.dtype)
+        acc = T.alloc_fragment((64, 64), C.dtype)
+        T.copy(A[0, 0], a)
+        T.copy(B[0, 0], b)
+        T.gemm(a, b, acc, transpose_A=turned, transpose_B=not turned, clear_accum=True)
+        T.copy(acc, C[0, 0])
+
+
+@cases([(BF16, F32), ("int8", "int32"), ("e4m3", F32)], more=[("e5m2", F32), (F16, F32)])
+def test_plain_instructions(target, a_type, b_type, rng):
+    """The second type is the sum's. Operands of 16 bits have K as their rows."""
+    turned = a_type in (BF16, F16)
+    a, b = rng.integers(-4, 5, (2, 64, 128))
+    x, y = ((m.T if turned else m).astype(PLAIN[a_type]) for m in (a, b))
+    c = target.output(b_type, (64, 64))
+    report = str(target.compile(multiply_plain, x, y, c, turned=turned).report)
+    assert ("ldmatrix.trans" if turned else "ldmatrix") in report
+    assert ("m16n8k16" if turned else "m16n8k32") in report
+    target.run(multiply_plain, x, y, c, turned=turned)
+    assert_equal(c.read(), a @ b.T)
+
+
 def explain(a_type, b_type, target="sm120"):
     a, b = operands.blank(a_type, (256, 512)), operands.blank(b_type, (256, 512))
     return mt.explain(mt.gemm, a, b, target=target)
 
 
-@pytest.mark.parametrize(("a_type", "b_type"), product([BF16, *FORMATS], FORMATS))
+@pytest.mark.parametrize(("a_type", "b_type"), list(product([BF16, *FORMATS], FORMATS)))
 def test_the_report_names_the_instruction_and_any_reason_to_decode(a_type, b_type):
     explanation, wanted = explain(a_type, b_type), instruction(a_type, b_type)
     (kernel,) = explanation.kernels
     assert any(wanted in line for line in kernel.instructions)
     assert any("decodes to bfloat16" in note for note in explanation.notes) == (wanted == "m16n8k16")
+    assert any("no instruction multiplies" in note for note in kernel.notes) == (wanted == "m16n8k16")
 
 
 def test_only_the_stand_in_says_that_it_models_the_instruction():

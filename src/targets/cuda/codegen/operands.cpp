@@ -93,10 +93,11 @@ class OperandLoad {
   void load_matrices() {
     const Expr& thread = emitter_.thread;
     // Each eight lanes name the rows of one matrix, whose corner is in the first lane of the warp.
+    const Expr matrix = out_.define("matrix", thread / 8 % kMatricesAtOnce);
     const std::vector<Expr> corner =
-        in_memory(layout_.coordinates(thread / kWarpSize * kWarpSize, thread / 8 % kMatricesAtOnce * slots_));
+        in_memory(layout_.coordinates(thread / kWarpSize * kWarpSize, matrix * slots_));
     const Expr row = out_.define("row", window_.first_row + corner[0] + thread % 8);
-    const Expr byte = out_.define("byte", bytes(window_.first_column + corner[1]));
+    const Expr byte = out_.define("byte", bytes(window_.first_column) + bytes(corner[1]));
     out_.unroll("word", layout_.num_registers() / slots_, kMatricesAtOnce, [&](const Expr& word) {
       const std::vector<Expr> step = in_memory(layout_.coordinates(0, word * slots_));
       out_.line("mt::load_matrices<{}>(&{}.words[{}], shared_start + ({}));", window_.is_turned,
