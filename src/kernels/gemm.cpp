@@ -6,6 +6,7 @@ void gemm(const Queue& queue, const GemmProblem& problem) {
   switch (queue.target()) {
     case Target::cpu: return gemm_cpu(queue, problem);
     case Target::sm120: return gemm_sm120(queue, problem);
+    case Target::gfx950: return gemm_gfx950(queue, problem);
     default: return gemm_sm90(queue, problem);
   }
 }

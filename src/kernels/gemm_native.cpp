@@ -40,6 +40,7 @@ class Chooser {
     tiles.k = is_native_ ? kLongestDepth : kLongestDepth / 2;
     while (tiles.k > kLeastDepth && fitting(tiles) < (tiles.k > scales_depth() ? gpu_.wanted_stages : 2))
       tiles.k /= 2;
+    while (tiles.m > kLeastSide && fitting(tiles) < gpu_.least_stages) tiles.m /= 2;
     tiles.stages = std::min(fitting(tiles), gpu_.most_stages);
     return tiles;
   }

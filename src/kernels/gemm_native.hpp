@@ -16,6 +16,8 @@ struct NativeGpu {
   int threads;
   /// The step along K is shortened until this many stages fit, and the ring is no deeper than `most_stages`.
   int wanted_stages;
+  /// If fewer than this fit even then, the tile gets fewer rows.
+  int least_stages = 2;
   int most_stages;
   /// A step covers this many scales of a row if it can, since they are fetched together.
   int scales_per_step;

@@ -56,5 +56,6 @@ void note_terms(const Queue& queue, const GemmProblem& problem);
 void gemm_cpu(const Queue& queue, const GemmProblem& problem);
 void gemm_sm90(const Queue& queue, const GemmProblem& problem);
 void gemm_sm120(const Queue& queue, const GemmProblem& problem);
+void gemm_gfx950(const Queue& queue, const GemmProblem& problem);
 
 }  // namespace microtile::kernels

@@ -140,6 +140,7 @@ Kernel expand_copies(Kernel kernel, const CopyPredicate& is_bulk) {
       const auto* copy = stmt.as<Copy>();
       if (copy == nullptr || decodes_operand(*copy) || contains(bulk_outputs, copy->dst.buffer))
         return {std::move(stmt)};
+      if (channel_of(kernel, copy->dst.buffer) != nullptr && is_bulk(*copy)) return {std::move(stmt)};
       return expand_copy(*copy, stmt.where);
     });
   }

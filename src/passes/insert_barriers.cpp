@@ -89,6 +89,7 @@ class BarrierInserter {
         hazards.join(inside);
         hazards.multiplying = std::move(inside.multiplying);
       } else {
+        if (stmt.as<Barrier>() != nullptr) hazards.unordered = {};
         const Accesses own = contended(stmt);
         const Copy* store = as_bulk_store(stmt);
         if (const auto barrier = hazards.clear_for(own, store != nullptr || stmt.as<Mma>() != nullptr))

@@ -102,6 +102,9 @@ Array scales_array(const ScaledTensor& q, Shape shape) {
   const int last = q.rank() - 1;
   Array array = unknown_array(q.scales().data(), format.scale, shape);
   array.signature.layout = q.scale_layout();
+  // Tiles are whole words, and nothing loads more of them at a time.
+  array.signature.alignment =
+      1 << std::countr_zero(reinterpret_cast<std::uintptr_t>(q.scales().data()) | sizeof(std::uint32_t));
 
   const ScalePlacement placement =
       place_scales(q.scale_layout(), q.shape()[last - 1], ceildiv(q.shape()[last], format.block));

@@ -11,15 +11,6 @@ using ir::Expr;
 
 constexpr int kWidestAccess = 16;
 
-Expr tiled_offset(const AxisTiling& tiling, const Expr& stride, Expr index) {
-  Expr within = 0;
-  for (const MemoryDigit& digit : tiling) {
-    within = within + index % digit.extent * digit.stride;
-    index = index / digit.extent;
-  }
-  return index * stride + within;
-}
-
 }  // namespace
 
 bool is_whole_bytes(const ir::Buffer& buffer, const std::vector<Expr>& start, int count) {
@@ -58,7 +49,8 @@ Access::Access(Emitter& emitter, ir::Buffer buffer, std::vector<Expr> start, int
   const int aligned =
       std::gcd(std::gcd(run_bytes_, kWidestAccess), static_cast<int>(start_bits / 8 % kWidestAccess));
   if (!is_global()) {
-    piece_bytes_ = width_ = std::gcd(aligned, emitter.shared_layout(buffer_).row_bytes);
+    const ir::SharedLayout& layout = emitter.shared_layout(buffer_);
+    piece_bytes_ = width_ = layout.order == ScaleLayout::row_major ? std::gcd(aligned, layout.row_bytes) : 1;
     return;
   }
   const ir::ArraySignature& signature = buffer_->signature;
@@ -91,8 +83,8 @@ std::string Access::pointer(const Expr& byte) const {
   }
   Expr offset = std::int64_t{0};
   for (int axis = 0; axis <= last; ++axis) {
-    offset = offset + tiled_offset(buffer_->tiling[axis], buffer_->strides[axis],
-                                   axis < last ? start_[axis] : unit_at(byte));
+    offset = offset + ir::tiled_offset(buffer_->tiling[axis], buffer_->strides[axis],
+                                       axis < last ? start_[axis] : unit_at(byte));
   }
   return fmt::format("{} + ({})", out.name(buffer_), out.text(offset * unit_bytes_));
 }

@@ -32,9 +32,11 @@ class Access {
   /// Copies from an array to a shared tile without waiting; both widths are 4 or more.
   void copy_async(const Access& to) const;
 
- private:
+  /// The address of a byte of the run, and whether that lies within the array.
   std::string pointer(const ir::Expr& byte) const;
   std::string inside(const ir::Expr& byte) const;
+
+ private:
   /// The position along the last axis, in units, of a byte of the run.
   ir::Expr unit_at(const ir::Expr& byte) const;
   bool is_global() const { return buffer_->space == ir::Space::global; }

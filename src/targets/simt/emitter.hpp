@@ -17,6 +17,8 @@ struct Emitter {
   const ir::Kernel& kernel;
   /// How many threads can exchange values directly.
   int warp_size;
+  /// Spells the exchange of a value with the lane whose index differs in some bits.
+  std::string_view shuffle_xor = "__shfl_xor_sync(~0u, {}, {})";
   /// The statement being emitted.
   ir::Location where;
   Source out;

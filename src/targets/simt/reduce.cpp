@@ -87,8 +87,9 @@ class ReduceEmitter {
   void reduce_lanes() {
     for (const Digit& digit : runs_.within) {
       if (digit.kind != Digit::Kind::thread) continue;
-      for (int lanes = digit.stride; lanes < std::min(digit.stride * digit.extent, emitter_.warp_size); lanes *= 2)
-        add(out_.verbatim(fmt::format("__shfl_xor_sync(~0u, total, {})", lanes), dtype_));
+      for (int lanes = digit.stride; lanes < std::min(digit.stride * digit.extent, emitter_.warp_size);
+           lanes *= 2)
+        add(out_.verbatim(fmt::format(fmt::runtime(emitter_.shuffle_xor), "total", lanes), dtype_));
     }
   }
 

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "targets/cuda/codegen/emitter.hpp"
+#include "targets/simt/frame.hpp"
 
 namespace microtile::cuda {
 namespace {
@@ -46,23 +47,15 @@ std::string device_headers(const Architecture& architecture) {
 constexpr int kRegistersPerCore = 65536;
 constexpr int kLeastRegisters = 40;
 
-void emit_block(Emitter& emitter, std::span<const Stmt> block);
-
-void emit_loop(Emitter& emitter, const For& loop) {
-  Source& out = emitter.out;
-  const std::string step = out.text(loop.step);
-  out.open(fmt::format("ROLLED for ({0} {1} = {2}; {3}; {1} += {4})", c_type(loop.variable.dtype()),
-                       out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
-                       loop.step->range.low > 0 ? step : fmt::format("mt::positive({})", step)));
-  emit_block(emitter, loop.body);
-  if (loop.ring) emit_advance(emitter, *loop.ring);
-  out.close();
-}
-
 void emit_block(Emitter& emitter, std::span<const Stmt> block) {
   Source& out = emitter.out;
   for (const Stmt& stmt : block) {
     emitter.where = stmt.where;
+    const auto emit_body = [&](const Block& body) {
+      emit_block(emitter, body);
+      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->ring)
+        emit_advance(emitter, *loop->ring);
+    };
     std::visit(Overloaded{[&](const Copy& copy) {
                             copy.dst.buffer->space == Space::fragment ? emit_widening(emitter, copy)
                                                                       : emit_tma(emitter, copy);
@@ -70,7 +63,6 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                           [&](const Map& map) {
                             if (!emit_operand_load(emitter, map)) emit_map(emitter, map);
                           },
-                          [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
                           [&](const Mma& mma) {
                             mma.instruction->takes_only_registers() ? emit_warp_mma(emitter, mma)
                                                                     : emit_mma(emitter, mma);
@@ -78,16 +70,6 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                           [&](const MmaWait& wait) { emit_mma_wait(emitter, wait); },
                           [&](const SumSplits& sum) { emit_sum_splits(emitter, sum); },
                           [&](const Signal& signal) { emit_signal(emitter, signal); },
-                          [&](const For& loop) { emit_loop(emitter, loop); },
-                          [&](const Let& let) {
-                            out.line("const {} {} = {};", c_type(let.value.dtype()), out.text(let.variable),
-                                     out.text(let.value));
-                          },
-                          [&](const If& branch) {
-                            out.open(fmt::format("if ({})", out.text(branch.condition)));
-                            emit_block(emitter, branch.body);
-                            out.close();
-                          },
                           [&](const Barrier& barrier) {
                             if (barrier.pending_stores)
                               out.line("if (thread == 0) mt::wait_for_stores<{}>();",
@@ -95,7 +77,7 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                             if (barrier.fences) out.line("mt::fence_async();");
                             out.line("mt::synchronize<{}>();", emitter.num_threads);
                           },
-                          [](const RoleBody&) { throw std::logic_error("roles do not nest"); }},
+                          [&](const auto&) { simt::emit_statement(emitter, stmt, emit_body); }},
                stmt.node);
   }
 }
@@ -112,18 +94,7 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   for (std::size_t ring = 0; ring < emitter.slots.size(); ++ring) {
     out.line("int {} = 0, {} = 0;", out.text(emitter.slots[ring]), out.text(emitter.phases[ring]));
   }
-  for (const Buffer& tile : tiles_of(emitter.kernel)) {
-    if (role != Role::compute || tile->space != Space::fragment) continue;
-    const int registers = emitter.register_layout(tile).num_registers();
-    if (is_packed(tile)) {
-      out.line("mt::Run<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
-    } else {
-      out.line("mt::Registers<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
-      // Nothing else writes the padding, and instructions and reductions read it.
-      if (emitter.register_layout(tile).shape() != tile_shape(tile))
-        out.line("UNROLL for (int n = 0; n < {}; ++n) {}[n] = 0;", registers, out.name(tile));
-    }
-  }
+  if (role == Role::compute) simt::declare_fragments(emitter);
   const auto& roles = emitter.kernel.body;
   const Block& body = *body_of(*std::find_if(
       roles.begin(), roles.end(), [&](const Stmt& top) { return top.as<RoleBody>()->role == role; }));
@@ -185,16 +156,7 @@ void emit_signature(Emitter& emitter, const std::string& entry) {
   // blocks.
   out.line(R"(extern "C" __global__ void __launch_bounds__({}{}) {}()", emitter.report.threads,
            emitter.kernel.rings.empty() ? "" : ", 1", entry);
-  for (const Buffer& array : emitter.kernel.arrays) {
-    std::string parameters = "mt::u8* " + out.name(array);
-    for (const auto* list : {&array->shape, &array->strides}) {
-      for (const Expr& value : *list) {
-        if (value->op == Op::variable)
-          parameters += fmt::format(", {} {}", c_type(value.dtype()), out.text(value));
-      }
-    }
-    out.line("    {},", parameters);
-  }
+  simt::emit_array_parameters(emitter);
   std::string rest = "int " + out.text(emitter.kernel.num_cores);
   for (const std::string& map : emitter.tensor_map_names)
     rest += ", const __grid_constant__ mt::TensorMap " + map;
@@ -203,7 +165,6 @@ void emit_signature(Emitter& emitter, const std::string& entry) {
 
 void emit_prologue(Emitter& emitter) {
   Source& out = emitter.out;
-  const Kernel& kernel = emitter.kernel;
   out.line("extern __shared__ __align__(1024) mt::u8 shared[];");
   out.line("const mt::u32 shared_start = mt::shared_address(shared);");
   out.line("const int warp = mt::uniform(threadIdx.x / {});", kWarpSize);
@@ -212,17 +173,7 @@ void emit_prologue(Emitter& emitter) {
     out.line("const mt::u32 descriptor_start = (shared_start & 0x3FFFF) / 16;");
     out.line("const int group = warp / {};", kWarpgroupSize / kWarpSize);
   }
-  Expr rest = out.verbatim("int(blockIdx.x)");
-  if (kernel.splits > 1)
-    out.line("const int {} = {};", out.text(kernel.split_index), out.text(rest % kernel.splits));
-  rest = rest / kernel.splits;
-  // The last axis of the grid varies fastest.
-  for (auto axis = kernel.grid.size(); axis-- > 0;) {
-    const Expr& index = kernel.block_indices[axis];
-    out.line("const {} {} = {};", c_type(index.dtype()), out.text(index),
-             out.text(axis > 0 ? rest % kernel.grid[axis] : rest));
-    if (axis > 0) rest = rest / max(kernel.grid[axis], 1);
-  }
+  simt::emit_block_indices(emitter, out.verbatim("int(blockIdx.x)"));
   out.line("mt::let_next_kernel_start();");
   for (const std::string& map : emitter.tensor_map_names) {
     out.line("if (threadIdx.x == {}) mt::prefetch({});", emitter.report.threads - kWarpSize, map);

@@ -1,0 +1,80 @@
+#include "targets/simt/frame.hpp"
+
+#include <stdexcept>
+
+namespace microtile::simt {
+
+using namespace ir;
+
+void emit_array_parameters(Emitter& emitter) {
+  Source& out = emitter.out;
+  for (const Buffer& array : emitter.kernel.arrays) {
+    std::string parameters = "mt::u8* " + out.name(array);
+    for (const auto* list : {&array->shape, &array->strides}) {
+      for (const Expr& value : *list) {
+        if (value->op == Op::variable)
+          parameters += fmt::format(", {} {}", c_type(value.dtype()), out.text(value));
+      }
+    }
+    out.line("    {},", parameters);
+  }
+}
+
+void emit_block_indices(Emitter& emitter, Expr place) {
+  Source& out = emitter.out;
+  const Kernel& kernel = emitter.kernel;
+  if (kernel.splits > 1)
+    out.line("const int {} = {};", out.text(kernel.split_index), out.text(place % kernel.splits));
+  place = place / kernel.splits;
+  // The last axis of the grid varies fastest.
+  for (auto axis = kernel.grid.size(); axis-- > 0;) {
+    const Expr& index = kernel.block_indices[axis];
+    out.line("const {} {} = {};", c_type(index.dtype()), out.text(index),
+             out.text(axis > 0 ? place % kernel.grid[axis] : place));
+    if (axis > 0) place = place / max(kernel.grid[axis], 1);
+  }
+}
+
+void declare_fragments(Emitter& emitter) {
+  Source& out = emitter.out;
+  for (const Buffer& tile : tiles_of(emitter.kernel)) {
+    if (tile->space != Space::fragment) continue;
+    const int registers = emitter.register_layout(tile).num_registers();
+    if (is_packed(tile)) {
+      out.line("mt::Run<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
+    } else {
+      out.line("mt::Registers<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
+      // Nothing else writes the padding, and instructions and reductions read it.
+      if (emitter.register_layout(tile).shape() != tile_shape(tile))
+        out.line("UNROLL for (int n = 0; n < {}; ++n) {}[n] = 0;", registers, out.name(tile));
+    }
+  }
+}
+
+void emit_statement(Emitter& emitter, const Stmt& stmt, const std::function<void(const Block&)>& emit_body) {
+  Source& out = emitter.out;
+  const auto nest = [&](const std::string& head) {
+    out.open(head);
+    emit_body(*body_of(stmt));
+    out.close();
+  };
+  const auto emit_loop = [&](const For& loop) {
+    const std::string step = out.text(loop.step);
+    nest(fmt::format("ROLLED for ({0} {1} = {2}; {3}; {1} += {4})", c_type(loop.variable.dtype()),
+                     out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
+                     loop.step->range.low > 0 ? step : fmt::format("mt::positive({})", step)));
+  };
+  std::visit(
+      Overloaded{[&](const Map& map) { emit_map(emitter, map); },
+                 [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
+                 [&](const Let& let) {
+                   out.line("const {} {} = {};", c_type(let.value.dtype()), out.text(let.variable),
+                            out.text(let.value));
+                 },
+                 emit_loop,
+                 [&](const If& branch) { nest(fmt::format("if ({})", out.text(branch.condition))); },
+                 [](const auto&) { throw std::logic_error("the target has no code for a statement"); }},
+      stmt.node);
+}
+
+}  // namespace microtile::simt
