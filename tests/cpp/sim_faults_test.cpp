@@ -147,5 +147,13 @@ TEST_F(SimulatedFaults, TensorMapsMustBeWithinTheDriversLimits) {
               HasSubstr("of b, the address modulo 16 must be 0, got 2"));
 }
 
+TEST_F(SimulatedFaults, AWarpsMatrixInstructionsNeedAlignedRowsAndEveryLane) {
+  EXPECT_THAT(
+      fault_with("words[word], shared_start + ", "words[word], shared_start + 8 + ", Target::sim_sm120),
+      AllOf(HasSubstr(kGemm + "misaligned"), HasSubstr("multiple of 16"), HasSubstr("on sim:sm120")));
+  EXPECT_THAT(fault_with("mt::mma(", "if (thread != 3) mt::mma(", Target::sim_sm120),
+              HasSubstr(kGemm + "divergence: all must reach the same mma.sync"));
+}
+
 }  // namespace
 }  // namespace microtile
