@@ -92,6 +92,8 @@ class Buffer {
   /// The axis that a scaled buffer's blocks run along: the last, or for 8-bit formats the one before it. A
   /// tile takes it from the first copy to or from another scaled buffer, unless something else has used it.
   int block_axis() const;
+  /// Declares the block axis of a scaled tile that nothing has used yet, and returns the tile.
+  Buffer with_block_axis(int axis) const;
   /// The parts of a scaled buffer: its elements, in its own shape, and one scale for each block.
   Buffer data() const;
   Buffer scales() const;
@@ -302,7 +304,7 @@ Buffer alloc_fragment(const std::vector<int>& shape, DType dtype, std::string na
                       Location where = Location::here());
 
 /// Nothing, one number, or a vector in any memory. A whole argument is indexed as the argument that is
-/// copied.
+/// copied, or else from zero; if it has one element, that serves for all.
 using Coefficient = std::variant<std::monostate, Expr, Region>;
 
 struct CopyOptions {

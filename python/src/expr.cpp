@@ -112,6 +112,7 @@ void bind_expressions(nb::module_& module) {
       .def_prop_ro("dtype", [](const Buffer& self) { return self.dtype().name(); })
       .def_prop_ro("rank", &Buffer::rank)
       .def_prop_ro("block_axis", &Buffer::block_axis)
+      .def("with_block_axis", &Buffer::with_block_axis)
       .def("extent", &Buffer::shape)
       .def("data", &Buffer::data)
       .def("scales", &Buffer::scales)

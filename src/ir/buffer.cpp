@@ -131,6 +131,22 @@ int Buffer::block_axis() const { return rank() - (data()->viewed ? 2 : 1); }
 Buffer Buffer::data() const { return part(*this, &ir::BufferNode::data); }
 Buffer Buffer::scales() const { return part(*this, &ir::BufferNode::scales); }
 
+Buffer Buffer::with_block_axis(int axis) const {
+  const int from_end = axis < 0 ? -axis : rank() - axis;
+  if (!present(*this).may_turn)
+    ir::refuse("only a scaled tile that is not yet in use can be given a block axis, and {} is none",
+               node_->name);
+  if (from_end != 1 && (from_end != 2 || rank() < 2 || dtype().bits() < 8)) {
+    ir::refuse(
+        "the blocks of {} ({}) run along its last axis, or for 8-bit formats the one before it, not along "
+        "{}: use -1",
+        node_->name, dtype().name(), axis);
+  }
+  if (from_end == 2) ir::turn_tile(*this);
+  node_->may_turn = false;
+  return *this;
+}
+
 Expr Buffer::shape(int axis) const {
   if (axis < -rank() || axis >= rank())
     ir::refuse("{} has {} axes, so none is numbered {}", node_->name, rank(), axis);

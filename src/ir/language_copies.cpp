@@ -88,16 +88,22 @@ std::variant<Expr, Region> along_axis(const Coefficient& coefficient, const Copy
            "{} takes one number or {} plain ones, one for each {} of {}, got {} of {} ({}): subscript it, or "
            "multiply inside Parallel",
            what, length, axis + 1 == std::ssize(copy.src.shape) ? "column" : "row", copy.src.buffer->name,
-           vector.shape, vector.buffer->name, vector.buffer->type.name());
+           shape_text(vector), vector.buffer->name, vector.buffer->type.name());
   }
   if (vector.shape[0] == 1) return cast(DType::float32, Element(vector.buffer, vector.origin));
-  const Region& array = copy.dst.buffer->space == Space::global ? copy.dst : copy.src;
-  if (given->shape == std::vector{0} && is_constant(vector.origin[vector.axes[0]], 0) &&
-      array.buffer->space == Space::global && axis >= 0) {
-    vector.origin[vector.axes[0]] = array.origin[buffer_axis(array, axis)];
-  }
+  const bool is_whole = given->shape == std::vector{0} && is_constant(vector.origin[vector.axes[0]], 0);
   vector.shape = {length};
-  return resolved(std::move(vector), where);
+  vector = resolved(std::move(vector), where);
+  if (!is_whole || Builder::current().in_parallel()) return vector;
+  const Region& array = copy.dst.buffer->space == Space::global ? copy.dst : copy.src;
+  const Expr first =
+      array.buffer->space == Space::global && axis >= 0 ? array.origin[buffer_axis(array, axis)] : 0;
+  const Expr is_single = vector.buffer->shape[buffer_axis(vector, 0)] == 1;
+  const Buffer values =
+      alloc_shared({length}, DType::float32, vector.buffer->name + "_values", TileLayout::automatic, where);
+  for (const auto& [index] : Parallel({length}, where))
+    values(index) = load(vector.buffer, indices_at(vector, {if_then_else(is_single, 0, first + index)}));
+  return Region(values);
 }
 
 }  // namespace

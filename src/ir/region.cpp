@@ -40,14 +40,14 @@ int rest_of_tile(const Region& region, int axis) {
   return static_cast<int>(std::clamp<std::int64_t>(tile_shape(region.buffer)[along] - *start, 1, INT32_MAX));
 }
 
+}  // namespace
+
 std::string shape_text(const Region& region) {
   std::vector<std::string> extents;
   extents.reserve(region.shape.size());
   for (const int extent : region.shape) extents.push_back(extent > 0 ? std::to_string(extent) : "any");
   return fmt::format("[{}]", fmt::join(extents, ", "));
 }
-
-}  // namespace
 
 int buffer_axis(const Region& region, int axis) {
   return region.axes.empty() ? region.buffer.rank() - box_rank(region) + axis : region.axes[axis];
@@ -79,6 +79,16 @@ bool covers_tile(const Region& region) {
 }
 
 bool is_whole_tile(const Region& region) { return region.axes.empty() && covers_tile(region); }
+
+bool are_disjoint(const Region& a, const Region& b) {
+  const std::vector<int> a_extents = buffer_extents(a);
+  const std::vector<int> b_extents = buffer_extents(b);
+  for (std::size_t axis = 0; axis < a.origin.size(); ++axis) {
+    const auto distance = constant_difference(b.origin[axis], a.origin[axis]);
+    if (distance && (*distance >= a_extents[axis] || *distance <= -b_extents[axis])) return true;
+  }
+  return false;
+}
 
 Region data_region(const Region& scaled) {
   return {scaled.buffer->data, scaled.origin, scaled.shape, scaled.axes};
@@ -204,12 +214,16 @@ Region Region::operator[](const std::vector<Subscript>& subscripts) const {
     ir::refuse("{} takes {} indices here, got {}", buffer->name, rank, subscripts.size());
   Region part(buffer, ir::checked_indices(buffer, origin), {});
   const Region whole(buffer, origin, shape.empty() ? std::vector<int>(rank) : shape, axes);
+  std::optional<std::int64_t> negative;
   for (int axis = 0; axis < static_cast<int>(rank); ++axis) {
     const Subscript subscript = axis < std::ssize(subscripts) ? subscripts[axis] : Subscript(0, Expr());
     const int along = ir::buffer_axis(whole, axis);
     const Expr start = ir::checked_index(buffer, subscript.start);
     part.origin.at(along) = part.origin.at(along) + start;
-    if (!subscript.is_range) continue;
+    if (!subscript.is_range) {
+      if (start.constant().value_or(0) < 0) negative = start.constant();
+      continue;
+    }
     std::optional<std::int64_t> length;
     if (subscript.stop.defined() || whole.shape[axis] > 0) {
       const Expr stop =
@@ -225,6 +239,10 @@ Region Region::operator[](const std::vector<Subscript>& subscripts) const {
     part.shape.push_back(static_cast<int>(length.value_or(0)));
     part.axes.push_back(along);
   }
+  // An origin may lie before the edge, but a slice there would be all padding.
+  if (negative && !part.shape.empty())
+    ir::refuse("index {} is outside {}, since negative ones do not count from the end: add the axis's size",
+               *negative, buffer->name);
   return part;
 }
 

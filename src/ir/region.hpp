@@ -22,6 +22,9 @@ Region part_of(const Region& region, const std::vector<Expr>& offsets, std::vect
 bool covers_tile(const Region& region);
 bool is_whole_tile(const Region& region);
 
+/// Whether two regions of one buffer lie a constant distance apart that keeps them from meeting.
+bool are_disjoint(const Region& a, const Region& b);
+
 // The parts of a scaled region, which starts at a block boundary.
 Region data_region(const Region& scaled);
 Region scales_region(const Region& scaled);
@@ -41,6 +44,8 @@ void match_shapes(Region& src, Region& dst, std::string_view transpose_advice, L
 /// The region as a statement holds it. It must be spelled out, with known extents.
 Region resolved(Region region, Location where);
 
+/// For messages.
+std::string shape_text(const Region& region);
 /// Refuses a box whose extents are not all known.
 void check_extents(const Region& region, Location where);
 void check_box(const std::vector<int>& shape, std::string_view what, Location where);

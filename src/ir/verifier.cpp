@@ -17,6 +17,25 @@ bool is_word(DType dtype) {
   return dtype == DType::float32 || dtype == DType::int32 || dtype == DType::uint32;
 }
 
+/// Whether no point of a map reads, at `indices`, what another point writes.
+bool stays_clear(const Map& map, const std::vector<Expr>& indices) {
+  if (*std::max_element(map.shape.begin(), map.shape.end()) == 1) return true;
+  Substitution first;
+  for (const Expr& axis : map.axes) first[axis.get()] = 0;
+  for (std::size_t along = 0; along < indices.size(); ++along) {
+    const Expr& written = map.indices[along];
+    const auto distance = constant_difference(indices[along], written);
+    if (!distance || *distance == 0) continue;
+    const Expr start = substitute(written, first);
+    if (same(start, written)) return true;
+    for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
+      if (constant_difference(written, start + map.axes[axis]) == 0 && std::abs(*distance) >= map.shape[axis])
+        return true;
+    }
+  }
+  return false;
+}
+
 class Verifier {
  public:
   explicit Verifier(const Kernel& kernel)
@@ -190,11 +209,19 @@ class Verifier {
 
   void check_node(const Copy& copy) const {
     if (copy.src.shape != copy.dst.shape) throw std::logic_error("the sides of a copy differ in shape");
-    if (copy.src.buffer == copy.dst.buffer)
+    if (copy.src.buffer == copy.dst.buffer && !are_disjoint(copy.src, copy.dst))
       refuse(where_, "{} is copied to itself: go through a second tile", copy.src.buffer->name);
     check_region(copy.src);
     check_region(copy.dst);
     if (copy.column_scales) check_region(*copy.column_scales);
+    if (copy.src.buffer->type != copy.dst.buffer->type) {
+      check_factors([&](const Buffer& argument) {
+        return (argument->type == copy.src.buffer->type && copy.src.buffer->space != Space::global &&
+                contains(all_.reads, argument->data)) ||
+               (argument->type == copy.dst.buffer->type && copy.dst.buffer->space != Space::global &&
+                contains(all_.writes, argument->data));
+      });
+    }
     if (copy.adds && copy.dst.buffer->space == Space::global)
       check_atomic(copy.dst.buffer, Update::atomic_add);
   }
@@ -208,7 +235,7 @@ class Verifier {
     for (const Expr& expr : roots_of(map)) {
       check_reads(expr, map.condition.defined());
       visit(expr, [&](const Expr& node) {
-        if (node->buffer == map.dst && !same(node, target)) {
+        if (node->buffer == map.dst && !same(node, target) && !stays_clear(map, node->args)) {
           refuse(where_, "{} is read at other indices than it is written: use a second tile", map.dst->name);
         }
       });
@@ -266,11 +293,15 @@ class Verifier {
                operand->buffer->name, type.name());
       }
     }
+    check_factors([&](const Buffer& argument) { return contains(all_.reads, argument->data); });
+  }
+
+  /// Tiles have no tensor factor, so a kernel that takes their numbers for an argument's must apply it.
+  void check_factors(const std::function<bool(const Buffer&)>& is_concerned) const {
     for (const Buffer& argument : kernel_.arguments) {
-      if (argument && argument->factor && contains(all_.reads, argument->data) &&
-          !all_.touches(argument->factor)) {
-        refuse(where_, "{0} has a tensor factor that the kernel never reads: multiply by {0}.global_scale",
-               argument->name);
+      if (argument && argument->factor && !all_.touches(argument->factor) && is_concerned(argument)) {
+        refuse(where_, "{0} has a tensor factor that the kernel never reads: {1} by {0}.global_scale",
+               argument->name, contains(all_.reads, argument->data) ? "multiply" : "divide");
       }
     }
   }

@@ -154,8 +154,6 @@ struct GemmProgram : Constants {
       value = activate(activation, value);
       // Another block may be writing the rows that are not this one's.
       if (accumulate) value = value + out(at.batch, own_row(at, row), column);
-      // Columns past the edge must not sway the scale of a partial block.
-      if (out.dtype().is_scaled()) value = T::if_then_else(column < out.shape(2), value, 0.0F);
       acc(i, j) = value;
     }
     store(acc, at);

@@ -30,7 +30,9 @@ class Exchanger {
     for (std::size_t index = 0; index < accesses.size(); ++index) {
       const Expr& access = accesses[index];
       const Buffer& fragment = access->buffer;
-      if (fragment == dst ? !writes_elsewhere : holds(layouts_.at(fragment.get()), access, map, *map.layout))
+      if (fragment == dst && same(access, accesses.front())
+              ? !writes_elsewhere
+              : holds(layouts_.at(fragment.get()), access, map, *map.layout))
         continue;
       const Buffer& tile = shared_twin(fragment, where);
       const bool overwrites =

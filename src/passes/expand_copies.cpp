@@ -2,6 +2,7 @@
 // order.
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "ir/trace.hpp"
 #include "passes/passes.hpp"
@@ -50,6 +51,17 @@ Expr exponent_byte(const Expr& peak, const DTypeInfo& element, ScaleRule rule) {
                       min(max(exponent - element.max_exponent, 0), 254));
 }
 
+/// Whether a column of a scaled region exists, as far as that matters to a block that an array's edge cuts.
+Expr is_before_edge(const Region& scaled, const Expr& column) {
+  const Buffer& data = scaled.buffer->data;
+  const int block = scaled.buffer->type.format().block;
+  const bool has_aligned_rows = data->signature.unit_axis == data.rank() - 1 && data->signature.whole_bytes;
+  const int row_bits = 8 * data->signature.alignment;
+  const int unit = has_aligned_rows ? std::gcd(row_bits / std::gcd(row_bits, data->type.bits()), block) : 1;
+  if (data->space != Space::global || unit == block) return 1;
+  return scaled.origin.back() + column / unit * unit < data->shape.back();
+}
+
 void quantize(const Copy& copy, Location where) {
   const Format& format = copy.dst.buffer->type.format();
   const Region scales = scales_region(copy.dst);
@@ -63,7 +75,8 @@ void quantize(const Copy& copy, Location where) {
   if (whole_blocks != copy.src.shape) T::clear(values, where);
   {
     const T::ParallelScope box(copy.src.shape, where);
-    element(values, box.axes()) = element(copy.src, box.axes());
+    element(values, box.axes()) = if_then_else(is_before_edge(copy.dst, box.axes().back()),
+                                               cast(DType::float32, element(copy.src, box.axes())), 0.0F);
   }
   T::reduce_absmax(values, peaks, {}, where);
   {

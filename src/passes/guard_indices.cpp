@@ -29,12 +29,19 @@ class MapGuard {
     return indices;
   }
 
-  /// A read whose value may not be used is made anyway, so it must stay inside its tile.
+  /// What may go unused is computed anyway, so reads must stay inside their tiles, and divisors must not be
+  /// zero.
   Expr guarded(const Expr& expr) const {
     std::unordered_set<const ExprNode*> certain;
     find_certain(expr, certain);
     Substitution safe;
     visit(expr, [&](const Expr& node) {
+      if ((node->op == Op::div || node->op == Op::mod) && is_integer(node.dtype()) &&
+          !certain.contains(node.get()) && node->args[1]->range.low <= 0 && node->args[1]->range.high >= 0) {
+        const Expr divisor = substitute(node->args[1], safe);
+        safe[node.get()] =
+            with_args(node, {substitute(node->args[0], safe), if_then_else(divisor == 0, 1, divisor)});
+      }
       if (node->op != Op::load || node->buffer->space != Space::shared) return;
       std::vector<Expr> indices = node->args;
       for (int axis = 0; axis < node->buffer.rank(); ++axis) {

@@ -58,17 +58,6 @@ bool moves_clear(const std::vector<Region>& stores, std::size_t axis, const For&
          std::abs(static_cast<double>(all->stride)) * std::max(loop.step->range.low, 1.0);
 }
 
-/// Whether two regions of one array lie a constant distance apart that keeps them from meeting.
-bool are_disjoint(const Region& a, const Region& b) {
-  const std::vector<int> a_extents = buffer_extents(a);
-  const std::vector<int> b_extents = buffer_extents(b);
-  for (std::size_t axis = 0; axis < a.origin.size(); ++axis) {
-    const auto distance = constant_difference(b.origin[axis], a.origin[axis]);
-    if (distance && (*distance >= a_extents[axis] || *distance <= -b_extents[axis])) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 std::vector<Buffer> overwritten_arrays(const For& loop) {

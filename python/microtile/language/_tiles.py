@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from ._buffer import Buffer, Element, Region, region
-from ._control import name_for
+from ._control import If, name_for
 from ._expr import Expr, Type, Value, flag, node, plain_type, static_int
 from ._trace import builder, current
 
@@ -21,18 +21,25 @@ def _shape(shape: int | Sequence[int], name: str) -> list[int]:
 
 
 def alloc_shared(
-    shape: int | Sequence[int], dtype: Any, layout: str | None = None, *, name: str | None = None
+    shape: int | Sequence[int],
+    dtype: Any,
+    layout: str | None = None,
+    *,
+    block_axis: int | None = None,
+    name: str | None = None,
 ) -> Buffer:
     """A tile in the memory that a block shares. A scaled tile carries its scales. It starts undefined.
 
     Args:
         layout: "nz" asks for a fractal tile on targets that have them. It changes no result.
+        block_axis: Of a scaled tile. By default its first copy decides.
         name: For messages and generated source; by default that of the variable that it is assigned to.
     """
     name = name_for(name, "tile")
     if layout not in (None, "nz"):
         raise ValueError(f"the layout of {name} must be 'nz' or None, got {layout!r}")
-    return Buffer(builder().alloc_shared(_shape(shape, name), Type(dtype), name, layout == "nz"), name)
+    tile = builder().alloc_shared(_shape(shape, name), Type(dtype), name, layout == "nz")
+    return Buffer(tile if block_axis is None else tile.with_block_axis(block_axis), name)
 
 
 def alloc_fragment(shape: int | Sequence[int], dtype: Any, *, name: str | None = None) -> Buffer:
@@ -103,7 +110,7 @@ def gemm(
     *,
     transpose_A: bool = False,
     transpose_B: bool = False,
-    clear_accum: bool = False,
+    clear_accum: bool | Expr = False,
     precision: str = "high",
 ) -> None:
     """`acc += a @ b`, for matrices in plain or scaled tiles and a fragment `acc`.
@@ -113,9 +120,13 @@ def gemm(
     Args:
         transpose_A: `a` is `[K, M]`.
         transpose_B: `b` is `[N, K]`.
-        clear_accum: Overwrites `acc` instead.
+        clear_accum: Overwrites `acc` instead. It may be a run-time condition, such as `k == 0`.
         precision: As in `microtile.gemm`.
     """
+    if isinstance(clear_accum, Expr):
+        with If(clear_accum):
+            clear(acc)
+        clear_accum = False
     builder().gemm(
         region(a, "operand a of T.gemm"),
         region(b, "operand b of T.gemm"),

@@ -154,6 +154,8 @@ class Convert {
         std::memset(decoded, 0, columns.begin * sizeof(float));
         std::memset(decoded + columns.end * sizeof(float), 0, (columns.size - columns.end) * sizeof(float));
       }
+      // What lies past the edge must not sway the scale of a partial block.
+      if (to.block != 0) std::fill(values + to.codes.columns().end, values + columns.size, 0.0F);
       if (!decodes_in_place) encode_row(frame, values, columns.size, factor, out.codes[row], out.scales[row]);
     }
     to.write(out);
