@@ -100,6 +100,8 @@ class Buffer {
   /// The tensor factor of an argument, or one if it has none. `row` indexes every axis but that of the
   /// blocks.
   Expr global_scale(std::vector<Expr> row) const;
+  /// The same as a buffer, which tests false if there is none.
+  Buffer global_scale() const;
 
   template <class... Indices>
   Element operator()(const Indices&... indices) const;
@@ -135,6 +137,9 @@ struct Region {
   std::vector<int> shape;
   /// The axis of the buffer that each axis of the box runs along. If empty, they are the last ones in order.
   std::vector<int> axes;
+  /// For each axis of the box, if any: the run-time length of a slice of a tile. It counts in a copy whose
+  /// other side has no constant length either.
+  std::vector<Expr> lengths;
 };
 
 /// One element of a buffer: a place to read or write. An Expr made from it keeps the

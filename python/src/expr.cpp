@@ -113,10 +113,14 @@ void bind_expressions(nb::module_& module) {
       .def_prop_ro("rank", &Buffer::rank)
       .def_prop_ro("block_axis", &Buffer::block_axis)
       .def("with_block_axis", &Buffer::with_block_axis)
+      .def("factors",
+           [](const Buffer& buffer) {
+             return buffer.global_scale() ? std::optional(buffer.global_scale()) : std::nullopt;
+           })
       .def("extent", &Buffer::shape)
       .def("data", &Buffer::data)
       .def("scales", &Buffer::scales)
-      .def("global_scale", &Buffer::global_scale)
+      .def("global_scale", nb::overload_cast<std::vector<Expr>>(&Buffer::global_scale, nb::const_))
       .def("whole", [](const Buffer& self) { return Region(self); });
 
   nb::class_<Region>(module, "Region")

@@ -130,6 +130,15 @@ std::string Values::element(const ir::Buffer& buffer, std::vector<Expr> indices)
 }
 
 std::string Values::text(const ir::Region& region) const {
+  if (!region.lengths.empty()) {
+    std::vector<std::string> lengths;
+    lengths.reserve(region.lengths.size());
+    for (const Expr& length : region.lengths)
+      lengths.push_back(length.defined() ? list({length}) : "T::Expr()");
+    return fmt::format("[&] {{ T::Region part = {}; part.lengths = {{{}}}; return part; }}()",
+                       text(ir::Region(region.buffer, region.origin, region.shape, region.axes)),
+                       fmt::join(lengths, ", "));
+  }
   const Handle& handle = handles_.at(region.buffer.get());
   const int rank = region.buffer.rank();
   const int box_rank = static_cast<int>(region.shape.size());

@@ -162,6 +162,8 @@ Expr Buffer::global_scale(std::vector<Expr> row) const {
   return ir::load(node_->factor, ir::checked_indices(node_->factor, std::move(row)));
 }
 
+Buffer Buffer::global_scale() const { return present(*this).factor; }
+
 Region Buffer::at(std::vector<Expr> origin) const { return slice(std::move(origin), {}); }
 
 Region Buffer::slice(std::vector<Expr> origin, std::vector<int> shape) const {

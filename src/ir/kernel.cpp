@@ -21,7 +21,8 @@ void for_each_expression(Statement& stmt, const Function& function) {
   };
   const auto all = [&](auto& exprs) { std::for_each(exprs.begin(), exprs.end(), one); };
   if (auto* copy = stmt.template as<Copy>()) {
-    all(copy->src.origin), all(copy->dst.origin), one(copy->scale);
+    all(copy->src.origin), all(copy->dst.origin), all(copy->src.lengths), all(copy->dst.lengths),
+        one(copy->scale);
     if (copy->column_scales) all(copy->column_scales->origin);
   }
   if (auto* map = stmt.template as<Map>()) all(map->indices), one(map->value), one(map->condition);
@@ -59,9 +60,9 @@ void collect(const Stmt& stmt, Accesses& found) {
                         [&](const Mma& mma) {
                           add(found.reads, mma.a.buffer);
                           add(found.reads, mma.b.buffer);
-  for (const auto* scales : {&mma.a_scales, &mma.b_scales}) {
-    if (*scales) add(found.reads, (*scales)->buffer);
-  }
+                          for (const auto* scales : {&mma.a_scales, &mma.b_scales}) {
+                            if (*scales) add(found.reads, (*scales)->buffer);
+                          }
                           update(mma.acc.buffer, !mma.clear);
                         },
                         [&](const SumSplits& sum) {
@@ -103,11 +104,25 @@ Expr combine(ReduceOp op, const Expr& a, const Expr& b) {
 
 bool is_elaborate(const Copy& copy) {
   return copy.scale.defined() || copy.column_scales || copy.relu || copy.adds || !copy.src.axes.empty() ||
-         !copy.dst.axes.empty();
+         !copy.dst.axes.empty() || !copy.src.lengths.empty() || !copy.dst.lengths.empty();
 }
 
-Expr has_layer(const Copy& copy, const std::vector<Expr>& point) {
+bool moves_scale_bytes(const Copy& copy) {
+  const auto pairs = [](Type bytes, Type scales) {
+    return bytes == DType::uint8 && info(scales.dtype()).encoding == Encoding::exponent;
+  };
+  const bool computes = copy.scale.defined() || copy.column_scales || copy.relu || copy.adds;
+  return !computes && (pairs(copy.src.buffer->type, copy.dst.buffer->type) ||
+                       pairs(copy.dst.buffer->type, copy.src.buffer->type));
+}
+
+Expr is_copied(const Copy& copy, const std::vector<Expr>& point) {
   Expr present = constant(DType::boolean, 1);
+  for (const Region* side : {&copy.src, &copy.dst}) {
+    for (std::size_t axis = 0; axis < side->lengths.size(); ++axis) {
+      if (side->lengths[axis].defined()) present = present && point[axis] < side->lengths[axis];
+    }
+  }
   if (!copy.skips_missing_layers) return present;
   const std::vector<Expr> indices = indices_at(copy.src, point);
   for (int axis = 0; axis < copy.src.buffer.rank(); ++axis) {

@@ -42,10 +42,13 @@ struct Copy {
   int exponent = 0;
 };
 
-/// Whether a copy does more than move and convert, or takes its axes in another order than they lie in.
+/// Whether a copy does more than move and convert, or has a run-time length, or takes its axes in another
+/// order than they lie in.
 bool is_elaborate(const Copy& copy);
-/// Whether a copy writes at a point of its box, as far as missing matrices go.
-Expr has_layer(const Copy& copy, const std::vector<Expr>& point);
+/// Between uint8 and a type of bare exponents, only the bytes make sense.
+bool moves_scale_bytes(const Copy& copy);
+/// Whether a copy writes at a point of its box, given its run-time lengths and missing matrices.
+Expr is_copied(const Copy& copy, const std::vector<Expr>& point);
 
 enum class Update : std::uint8_t { assign, atomic_add, atomic_max };
 
@@ -89,9 +92,9 @@ struct Mma {
   Region acc;
   bool clear = false;
   Precision precision = Precision::high;
-  /// Once selected. One that reads shared memory is asynchronous. `swapped` gives `b` to the instruction's first
-  /// side. If that operand is a fragment, the other's columns are in the order in which its layout presents
-  /// K.
+  /// Once selected. One that reads shared memory is asynchronous. `swapped` gives `b` to the instruction's
+  /// first side. If that operand is a fragment, the other's columns are in the order in which its layout
+  /// presents K.
   const MmaInstruction* instruction = nullptr;
   bool swapped = false;
   /// For an instruction that applies scales, `a` and `b` are only codes, and these are parts of fragments.

@@ -59,8 +59,8 @@ Copy make_copy(Region src, Region dst, bool transposes, Location where) {
   }
   if (is_packed(src) && is_packed(dst) && packed_axis(src, where) != packed_axis(dst, where)) {
     refuse(where,
-           "the blocks of {} run along axis {} of this copy, and those of {} along axis {}: {} transpose, or "
-           "dequantize and quantize again",
+           "the blocks of {} run along axis {} of this copy, and those of {} along axis {}: {} transpose, "
+           "give a tile its block_axis, or dequantize and quantize again",
            src.buffer->name, packed_axis(src, where), dst.buffer->name, packed_axis(dst, where),
            transposes ? "drop the" : "use");
   }
@@ -125,7 +125,8 @@ void copy(const Region& src, const Region& dst, const CopyOptions& options, Loca
     refuse(where, "scale, relu and atomic_add take plain numbers, and {} is {}: dequantize it first",
            src.buffer->name, from.name());
   }
-  if ((computes || from != to) && !to.is_scaled() && info(to.dtype()).encoding == Encoding::exponent)
+  if ((computes || (from != to && from != DType::uint8)) && !to.is_scaled() &&
+      info(to.dtype()).encoding == Encoding::exponent)
     refuse(where, "nothing is converted to {} ({}): compute each byte and reinterpret that", dst.buffer->name,
            to.name());
   Copy node = make_copy(src, dst, options.transpose, where);
@@ -179,7 +180,7 @@ void dequantize(const Region& src, const Region& dst, const DequantizeOptions& o
   const auto scale = along_axis(options.scale, node, rows, "scale", where);
   const auto offset = along_axis(options.offset, node, rows, "offset", where);
   const ParallelScope box(node.src.shape, where);
-  const If is_present(has_layer(node, box.axes()), where);
+  const If is_present(is_copied(node, box.axes()), where);
   const auto of_row = [&](const std::variant<Expr, Region>& coefficient) {
     const auto* values = std::get_if<Region>(&coefficient);
     return values == nullptr ? std::get<Expr>(coefficient)

@@ -60,12 +60,22 @@ void check_shapes(const Region& a, const Region& b, const Region& acc, const Gem
       k == depth ? "M and N" : "K", advice);
 }
 
+/// An origin, or a slice of unknown length, takes the source's shape without `axis`.
+Region reduction_result(const Region& given, std::vector<int> shape, int axis, Location where) {
+  Region dst = spelled_out(given, std::max<std::size_t>(shape.size() - 1, 1), where);
+  shape[axis] = 1;
+  if (dst.shape.size() < shape.size()) shape.erase(shape.begin() + axis);
+  for (std::size_t along = 0; along < shape.size() && dst.shape.size() == shape.size(); ++along) {
+    if (dst.shape[along] == 0 && !dst.lengths[along].defined()) dst.shape[along] = shape[along];
+  }
+  return resolved(std::move(dst), where);
+}
+
 void reduce(const Region& given_src, const Region& given_dst, ReduceOp op, ReduceOptions options,
             Location where) {
   const Region src = resolved(spelled_out(given_src, 3, where), where);
-  const Region dst = resolved(spelled_out(given_dst, 3, where), where);
-  for (const Buffer& side : {src.buffer, dst.buffer}) {
-    if (side->type.is_scaled() || side->type == DType::int64) {
+  for (const Buffer& side : {src.buffer, given_dst.buffer}) {
+    if (side.dtype().is_scaled() || side->type == DType::int64) {
       refuse(where,
              "a reduction takes plain numbers of up to 32 bits, and {} is {}: {} it to a float32 fragment",
              side->name, side->type.name(), side->type.is_scaled() ? "dequantize" : "copy");
@@ -76,6 +86,7 @@ void reduce(const Region& given_src, const Region& given_dst, ReduceOp op, Reduc
     refuse(where, "{} has {} axes, so dim must be {} to {}, got {}", src.buffer->name, rank, -rank, rank - 1,
            options.dim);
   const int axis = options.dim < 0 ? options.dim + rank : options.dim;
+  const Region dst = reduction_result(given_dst, src.shape, axis, where);
   const bool keeps_axis = std::ssize(dst.shape) == rank && src.shape[axis] % dst.shape[axis] == 0;
   const int run = src.shape[axis] / (keeps_axis ? dst.shape[axis] : 1);
   std::vector<int> reduced = src.shape;
@@ -132,7 +143,13 @@ void fill(const Region& dst, const Expr& value, Location where) {
       refuse(where, "{} is {} and can only be filled with 0: fill a fragment, and quantize that",
              region.buffer->name, type.name());
     fill(data_region(region), 0, where);
-    return fill(scales_region(region), reinterpret(type.format().scale, constant(DType::uint8, 0)), where);
+    // The rest of a block that is cleared in part still needs its scale.
+    Region scales = scales_region(region);
+    const bool ends_row =
+        constant_difference(region.buffer->shape.back(), region.origin.back()) == region.shape.back();
+    if (!ends_row) scales.shape.back() = region.shape.back() / type.format().block;
+    if (scales.shape.back() == 0) return;
+    return fill(scales, reinterpret(type.format().scale, constant(DType::uint8, 0)), where);
   }
   const ParallelScope box(region.shape, where);
   Element(region.buffer, indices_at(region, box.axes())) = value;

@@ -67,8 +67,13 @@ class Printer {
 
   std::string text(const Region& region) {
     if (is_whole_tile(region) && region.shape.size() == region.origin.size()) return text(region.buffer);
+    std::string rest = region.axes.empty() ? "" : fmt::format(" along {}", fmt::join(region.axes, ", "));
+    for (std::size_t axis = 0; axis < region.lengths.size(); ++axis) {
+      if (region.lengths[axis].defined())
+        rest += fmt::format(", axis {} up to {}", axis, text(region.lengths[axis]));
+    }
     return fmt::format("{}[{}; {}{}]", text(region.buffer), list(region.origin), fmt::join(region.shape, "x"),
-                       region.axes.empty() ? "" : fmt::format(" along {}", fmt::join(region.axes, ", ")));
+                       rest);
   }
 
   /// Gives a line of its own to each long part that a statement uses twice.
@@ -144,8 +149,9 @@ class Printer {
     const auto side = [&](const Region& codes, const std::optional<Region>& scales) {
       return scales ? fmt::format("({} by {})", text(codes), text(*scales)) : text(codes);
     };
-    return fmt::format("mma {} {} {} * {}^T, {}{}", text(mma.acc), mma.clear ? "=" : "+=", side(mma.a, mma.a_scales),
-                       side(mma.b, mma.b_scales), mma.instruction ? std::string_view(mma.instruction->name) : name(mma.precision),
+    return fmt::format("mma {} {} {} * {}^T, {}{}", text(mma.acc),
+                       mma.clear ? "=" : "+=", side(mma.a, mma.a_scales), side(mma.b, mma.b_scales),
+                       mma.instruction ? std::string_view(mma.instruction->name) : name(mma.precision),
                        mma.swapped ? ", swapped" : "");
   }
   std::string describe(const SumSplits& sum) { return "sum_splits " + text(sum.fragment); }

@@ -15,6 +15,7 @@ int box_rank(const Region& region) { return static_cast<int>(region.shape.size()
 void drop_axis(Region& region, std::ptrdiff_t axis) {
   region.shape.erase(region.shape.begin() + axis);
   region.axes.erase(region.axes.begin() + axis);
+  region.lengths.erase(region.lengths.begin() + axis);
 }
 
 /// Gives the regions one shape if they agree from the last axis on, and any further axes have one index.
@@ -27,6 +28,7 @@ bool align(Region& a, Region& b) {
   }
   for (int axis = 0; axis < box_rank(a); ++axis) {
     if (a.shape[axis] != b.shape[axis] && a.shape[axis] != 0 && b.shape[axis] != 0) return false;
+    if (a.shape[axis] != b.shape[axis]) (a.shape[axis] == 0 ? a : b).lengths[axis] = Expr();
     a.shape[axis] = b.shape[axis] = std::max(a.shape[axis], b.shape[axis]);
   }
   return true;
@@ -73,7 +75,8 @@ Region part_of(const Region& region, const std::vector<Expr>& offsets, std::vect
 }
 
 bool covers_tile(const Region& region) {
-  return region.buffer->space != Space::global && buffer_extents(region) == tile_shape(region.buffer) &&
+  return region.buffer->space != Space::global && region.lengths.empty() &&
+         buffer_extents(region) == tile_shape(region.buffer) &&
          std::all_of(region.origin.begin(), region.origin.end(),
                      [](const Expr& at) { return is_constant(at, 0); });
 }
@@ -91,14 +94,19 @@ bool are_disjoint(const Region& a, const Region& b) {
 }
 
 Region data_region(const Region& scaled) {
-  return {scaled.buffer->data, scaled.origin, scaled.shape, scaled.axes};
+  Region region = scaled;
+  region.buffer = scaled.buffer->data;
+  return region;
 }
 
 Region scales_region(const Region& scaled) {
   const int block = scaled.buffer->type.format().block;
-  Region region(scaled.buffer->scales, scaled.origin, scaled.shape, scaled.axes);
+  Region region = scaled;
+  region.buffer = scaled.buffer->scales;
   region.origin.back() = region.origin.back() / block;
   region.shape.back() = static_cast<int>(ceildiv(region.shape.back(), block));
+  if (!region.lengths.empty() && region.lengths.back().defined())
+    region.lengths.back() = ceildiv(region.lengths.back(), block);
   return region;
 }
 
@@ -114,6 +122,7 @@ Region spelled_out(Region region, std::size_t rank, Location where) {
     region.axes.resize(region.shape.size());
     std::iota(region.axes.begin(), region.axes.end(), buffer.rank() - box_rank(region));
   }
+  region.lengths.resize(region.shape.size());
   const auto is_bad = [&](int axis) {
     return axis < 0 || axis >= buffer.rank() || std::count(region.axes.begin(), region.axes.end(), axis) > 1;
   };
@@ -128,6 +137,7 @@ Region spelled_out(Region region, std::size_t rank, Location where) {
 Region swapped(Region region) {
   std::iter_swap(region.shape.end() - 2, region.shape.end() - 1);
   std::iter_swap(region.axes.end() - 2, region.axes.end() - 1);
+  std::iter_swap(region.lengths.end() - 2, region.lengths.end() - 1);
   return region;
 }
 
@@ -185,6 +195,8 @@ Region resolved(Region region, Location where) {
   for (int axis = 0; axis < box_rank(region); ++axis)
     is_usual &= region.axes[axis] == rank - box_rank(region) + axis;
   if (is_usual) region.axes.clear();
+  if (std::none_of(region.lengths.begin(), region.lengths.end(), std::mem_fn(&Expr::defined)))
+    region.lengths.clear();
   return region;
 }
 
@@ -225,10 +237,13 @@ Region Region::operator[](const std::vector<Subscript>& subscripts) const {
       continue;
     }
     std::optional<std::int64_t> length;
+    Expr& run_time_length = part.lengths.emplace_back();
+    if (axis < std::ssize(lengths) && lengths[axis].defined()) run_time_length = lengths[axis] - start;
     if (subscript.stop.defined() || whole.shape[axis] > 0) {
       const Expr stop =
           subscript.stop.defined() ? ir::checked_index(buffer, subscript.stop) : whole.shape[axis];
       length = ir::constant_difference(stop, start);
+      run_time_length = length || buffer->space == ir::Space::global ? Expr() : stop - start;
     }
     if (length && (*length < 1 || *length > ir::kMaxTileElements)) {
       ir::refuse(

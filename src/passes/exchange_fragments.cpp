@@ -20,6 +20,8 @@ class Exchanger {
 
   Block lower(Map map, Location where) {
     if (!map.layout) return {{std::move(map), where}};
+    if (!map.condition.defined() && is_pointwise(map, map.dst, map.indices))
+      written_whole_.push_back(map.dst);
     Block before;
     Block after;
     Substitution replacements;
@@ -39,6 +41,10 @@ class Exchanger {
           index == 0 && fragment == dst && !map.condition.defined() && is_pointwise(map, dst, map.indices);
       if (!overwrites && !contains(stored, fragment)) {
         stored.push_back(fragment);
+        // Narrow fragments start as zeros anyway.
+        if (fragment->type.bits() >= 32 && !contains(written_whole_, fragment) &&
+            !contains(written_in_parts_, fragment))
+          written_in_parts_.push_back(fragment);
         before.push_back(laid_out(pointwise(tile, fragment), fragment, where));
       }
       std::vector<Expr> indices = access->args;
@@ -83,6 +89,17 @@ class Exchanger {
     if (!clear) finish.value = combine(reduce.op, load(dst, finish.indices), finish.value);
     finish.layout = layouts_.at(dst.get());
     append(block, lower(std::move(finish), where));
+    return block;
+  }
+
+  /// A fragment that is written a part at a time goes to shared memory whole, so it must start with a value.
+  Block first_values(Location where) const {
+    Block block;
+    for (const Buffer& fragment : written_in_parts_) {
+      Map map = pointwise(fragment, fragment);
+      map.value = cast(fragment->type.dtype(), 0);
+      block.push_back(laid_out(std::move(map), fragment, where));
+    }
     return block;
   }
 
@@ -135,6 +152,8 @@ class Exchanger {
   std::unordered_map<const BufferNode*, RegisterLayout>& layouts_;
   std::unordered_map<const BufferNode*, Buffer> twins_;
   int warp_;
+  std::vector<Buffer> written_whole_;
+  std::vector<Buffer> written_in_parts_;
 };
 
 }  // namespace
@@ -144,6 +163,10 @@ Kernel exchange_fragments(Kernel kernel, int warp) {
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     if (auto* map = stmt.as<Map>()) return exchanger.lower(std::move(*map), stmt.where);
     if (auto* reduce = stmt.as<Reduce>()) return exchanger.lower(std::move(*reduce), stmt.where);
+    if (auto* role = stmt.as<RoleBody>(); role != nullptr && role->role == Role::compute) {
+      const Block first = exchanger.first_values(stmt.where);
+      role->body.insert(role->body.begin(), first.begin(), first.end());
+    }
     return {std::move(stmt)};
   });
   return kernel;

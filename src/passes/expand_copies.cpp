@@ -72,9 +72,11 @@ void quantize(const Copy& copy, Location where) {
   const Buffer peaks = T::alloc_fragment(scales.shape, DType::float32, name + "_peaks", where);
   const Buffer chosen = T::alloc_fragment(scales.shape, format.scale, name + "_chosen", where);
   const Buffer multipliers = T::alloc_fragment(scales.shape, DType::float32, name + "_multipliers", where);
-  if (whole_blocks != copy.src.shape) T::clear(values, where);
+  const bool has_lengths = !copy.src.lengths.empty() || !copy.dst.lengths.empty();
+  if (whole_blocks != copy.src.shape || has_lengths) T::clear(values, where);
   {
     const T::ParallelScope box(copy.src.shape, where);
+    const T::If is_present(has_lengths ? is_copied(copy, box.axes()) : 1, where);
     element(values, box.axes()) = if_then_else(is_before_edge(copy.dst, box.axes().back()),
                                                cast(DType::float32, element(copy.src, box.axes())), 0.0F);
   }
@@ -98,11 +100,13 @@ void quantize(const Copy& copy, Location where) {
       constexpr float kLargest = std::numeric_limits<float>::max();
       element(multipliers, box.axes()) = max(min(1.0F / factor / scale, kLargest), -kLargest);
     }
-    const T::If is_present(has_layer(copy, box.axes()), where);
+    std::vector<Expr> first = box.axes();
+    first.back() = first.back() * format.block;
+    const T::If is_present(is_copied(copy, first), where);
     element(scales, box.axes()) = scale;
   }
   const T::ParallelScope box(copy.src.shape, where);
-  const T::If is_present(has_layer(copy, box.axes()), where);
+  const T::If is_present(is_copied(copy, box.axes()), where);
   const Expr multiplier = element(multipliers, block_of(box.axes(), format));
   // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
   const Expr is_number = multiplier == multiplier;
@@ -112,14 +116,15 @@ void quantize(const Copy& copy, Location where) {
 
 void convert(const Copy& copy, Location where) {
   const T::ParallelScope box(copy.src.shape, where);
-  const T::If is_present(has_layer(copy, box.axes()), where);
+  const T::If is_present(is_copied(copy, box.axes()), where);
   Expr value = value_at(copy.src, box.axes());
   if (copy.scale.defined()) value = cast(DType::float32, value) * copy.scale;
   if (copy.column_scales)
     value = cast(DType::float32, value) * element(*copy.column_scales, {box.axes().back()});
   if (copy.relu) value = max(value, 0);
   const T::Element destination = element(copy.dst, box.axes());
-  value = converted(destination.dtype(), value);
+  value = moves_scale_bytes(copy) ? reinterpret(destination.dtype(), value)
+                                  : converted(destination.dtype(), value);
   if (!copy.adds) return destination = value;
   copy.dst.buffer->space == Space::global ? atomic_add(destination, value) : destination += value;
 }

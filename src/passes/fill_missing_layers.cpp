@@ -20,7 +20,7 @@ Kernel fill_missing_layers(Kernel kernel) {
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     auto* copy = stmt.as<Copy>();
     if (copy != nullptr && copy->skips_missing_layers && covers_tile(copy->dst) &&
-        !moves(has_layer(*copy, {0, 0, 0}))) {
+        copy->src.lengths.empty() && !moves(is_copied(*copy, {0, 0, 0}))) {
       const std::vector<Buffer> tiles = parts(copy->dst.buffer);
       copy->skips_missing_layers = std::any_of(tiles.begin(), tiles.end(),
                                                [&](const Buffer& tile) { return writers[tile.get()] > 1; });

@@ -1,5 +1,3 @@
-#include <unordered_set>
-
 #include "passes/passes.hpp"
 
 namespace microtile::passes {
@@ -7,14 +5,39 @@ namespace {
 
 using namespace ir;
 
+constexpr int kLongestCondition = 100;
+
 bool is_inside(const Expr& index, int extent) { return index->range.low >= 0 && index->range.high < extent; }
 
-/// Collects the nodes whose values are used whatever the conditions within `expr` say.
-void find_certain(const Expr& expr, std::unordered_set<const ExprNode*>& certain) {
-  if (!certain.insert(expr.get()).second) return;
-  const bool chooses = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
-  for (std::size_t arg = 0; arg < (chooses ? 1 : expr->args.size()); ++arg)
-    find_certain(expr->args[arg], certain);
+/// For each node of `expr`, the condition under which its value is used.
+Substitution find_uses(const Expr& expr) {
+  std::vector<Expr> nodes;
+  visit(expr, [&](const Expr& node) { nodes.push_back(node); });
+  Substitution used = {{expr.get(), constant(DType::boolean, 1)}};
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const Op op = (*node)->op;
+    const std::vector<Expr>& args = (*node)->args;
+    for (std::size_t arg = 0; arg < args.size(); ++arg) {
+      Expr when = used.at(node->get());
+      if (arg == 1 && (op == Op::select || op == Op::logical_and)) when = when && args[0];
+      if (arg == 2 ? op == Op::select : arg == 1 && op == Op::logical_or) when = when && !args[0];
+      Expr& known = used[args[arg].get()];
+      known = !known.defined() || known.get() == when.get() ? when : known || when;
+      // Too long a condition is given up.
+      if (known->size > kLongestCondition) known = constant(DType::boolean, 0);
+    }
+  }
+  return used;
+}
+
+/// Whether an expression needs no guard of its own.
+bool is_safe(const Expr& expr) {
+  bool safe = true;
+  visit(expr, [&](const Expr& node) {
+    const bool divides = (node->op == Op::div || node->op == Op::mod) && node->args[1]->op != Op::constant;
+    safe &= !divides && (node->op != Op::load || node->buffer->space == Space::global);
+  });
+  return safe;
 }
 
 class MapGuard {
@@ -32,12 +55,12 @@ class MapGuard {
   /// What may go unused is computed anyway, so reads must stay inside their tiles, and divisors must not be
   /// zero.
   Expr guarded(const Expr& expr) const {
-    std::unordered_set<const ExprNode*> certain;
-    find_certain(expr, certain);
+    const Substitution used = find_uses(expr);
     Substitution safe;
     visit(expr, [&](const Expr& node) {
       if ((node->op == Op::div || node->op == Op::mod) && is_integer(node.dtype()) &&
-          !certain.contains(node.get()) && node->args[1]->range.low <= 0 && node->args[1]->range.high >= 0) {
+          !is_constant(used.at(node.get()), 1) && node->args[1]->range.low <= 0 &&
+          node->args[1]->range.high >= 0) {
         const Expr divisor = substitute(node->args[1], safe);
         safe[node.get()] =
             with_args(node, {substitute(node->args[0], safe), if_then_else(divisor == 0, 1, divisor)});
@@ -47,8 +70,10 @@ class MapGuard {
       for (int axis = 0; axis < node->buffer.rank(); ++axis) {
         const int extent = tile_shape(node->buffer)[axis];
         indices[axis] = substitute(indices[axis], safe);
-        if (!certain.contains(node.get()) && !is_inside(indices[axis], extent))
-          indices[axis] = min(max(indices[axis], 0), extent - 1);
+        const Expr& when = used.at(node.get());
+        if (is_constant(when, 1) || is_inside(indices[axis], extent)) continue;
+        const Expr clamped = min(max(indices[axis], 0), extent - 1);
+        indices[axis] = is_safe(when) ? if_then_else(when, indices[axis], clamped) : clamped;
       }
       indices = checked(node->buffer, std::move(indices));
       if (!std::equal(indices.begin(), indices.end(), node->args.begin(), same))

@@ -16,7 +16,7 @@ int count_statements(const Block& block, const std::function<bool(const Accesses
 Buffer filled_tile(const Stmt& stmt) {
   Buffer tile;
   if (const auto* copy = stmt.as<Copy>();
-      copy != nullptr && covers_tile(copy->dst) && !copy->skips_missing_layers)
+      copy != nullptr && covers_tile(copy->dst) && !copy->skips_missing_layers && copy->src.lengths.empty())
     tile = copy->dst.buffer;
   if (const auto* map = stmt.as<Map>();
       map != nullptr && !map->condition.defined() && is_pointwise(*map, map->dst, map->indices))

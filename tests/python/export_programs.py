@@ -57,6 +57,7 @@ def moves(X, Ints, Offsets, Y, Q, Z, Sums):
         values = T.alloc_fragment((16, 32), T.float32)
         T.dequantize(scaled, values)
         T.copy(values, Z[0, 0, 0])
+        T.copy(values[: X.shape[0]], Z[0, 0, 0], scale=2.0)
         T.dequantize(Ints[0:16, 0:32], Z[1, 0, 0], scale=0.5, offset=Offsets)
         rows = T.alloc_fragment((16,), T.float32)
         T.reduce_sum(values, rows)

@@ -8,7 +8,10 @@ import microtile.language as T
 import oracle
 from checks import assert_equal
 
-pytestmark = pytest.mark.parametrize("target", ["cpu", "sim:sm90"])
+
+@pytest.fixture(params=["cpu", "sim:sm90"])
+def target(request):
+    return request.param
 
 
 @pytest.mark.parametrize("format", ["mxfp8_e4m3", "mxfp6_e2m3", "mxfp4"])
@@ -126,3 +129,117 @@ def test_a_negative_index_does_not_give_a_slice_of_zeros(target):
 
     with pytest.raises(mt.CompileError, match="index -1 is outside X"):
         kernel(np.ones((2, 8), np.float32), np.ones(8, np.float32), target=target)
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_shared, T.alloc_fragment])
+def test_a_slice_of_a_tile_may_have_a_run_time_length(target, allocate, rng):
+    @mt.jit
+    def kernel(X, Lengths, Y, Q):
+        with T.Kernel(1):
+            rows, columns = Lengths[0], Lengths[1]
+            tile = allocate((16, 64), T.float32)
+            T.copy(X, tile)
+            T.copy(tile[:rows, :columns], Y[1 : 1 + rows, :columns], scale=2)
+            T.quantize(tile[:rows, :columns], Q[0, 0])
+
+    x = rng.integers(-6, 7, (16, 64)).astype(np.float32)
+    x[:, 9:] = 2.0**40
+    y, q = np.full((20, 64), 7, np.float32), mt.quantize(np.full((16, 64), 7, np.float32), "mxfp8")
+    kernel(x, np.array([5, 9], np.int32), y, q, target=target)
+    expected = np.full((20, 64), 7, np.float32)
+    expected[1:6, :9] = 2 * x[:5, :9]
+    assert_equal(y, expected)
+    values = mt.dequantize(q)
+    assert_equal(values[:5, :9], x[:5, :9])
+    assert (values[5:] == 7).all()
+    assert (values[:, 32:] == 7).all()
+
+
+def test_a_reduction_goes_to_an_origin_and_a_fragment_fills_by_rows(target, rng):
+    @mt.jit
+    def kernel(X, Y):
+        with T.Kernel(2) as i:
+            tile = T.alloc_fragment((16, 16), T.float32)
+            for r in T.serial(16):
+                T.copy(X[i * 16 + r, :], tile[r, :])
+            T.reduce_sum(tile, Y[i * 16])
+
+    x, y = rng.integers(-9, 9, (30, 16)).astype(np.float32), np.zeros(30, np.float32)
+    kernel(x, y, target=target)
+    assert_equal(y, x.sum(axis=1))
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+def test_tensor_factors_serve_as_a_scale(target, format):
+    @mt.jit
+    def kernel(X, Q, Y, Z):
+        with T.Kernel(2) as j:
+            T.copy(X[0:4, j * 8 : j * 8 + 8], Y[0, j * 8], scale=Q.global_scale)
+            T.copy(X[0:4, j * 8 : j * 8 + 8], Z[0, j * 8], scale=Q.global_scale[j * 8 : j * 8 + 8])
+
+    x, y, z = np.ones((3, 4, 16), np.float32)
+    factors = np.arange(1, 17, dtype=np.float32) if format == "nvfp4" else None
+    kernel(x, mt.quantize(np.ones((16, 32), np.float32), format, global_scale=factors), y, z, target=target)
+    for result in (y, z):
+        assert_equal(result, x if factors is None else x * factors)
+
+
+def test_clearing_part_of_a_block_keeps_the_rest(target):
+    @mt.jit
+    def kernel(Q, Y, Bytes):
+        with T.Kernel(1):
+            tile = T.alloc_shared((2, 64), Q.dtype)
+            T.copy(Q, tile)
+            T.clear(tile[:, 0:42])
+            T.dequantize(tile, Y)
+            T.copy(tile.scales, Bytes)
+
+    y, scales = np.ones((2, 64), np.float32), np.ones((2, 2), np.uint8)
+    kernel(mt.quantize(y, "mxfp8"), y, scales, target=target)
+    assert_equal(y, np.tile(np.arange(64) >= 42, (2, 1)).astype(np.float32))
+    assert scales.tolist() == [[0, 119]] * 2
+
+
+def test_inverting_a_host_condition_is_refused(target):
+    @mt.jit
+    def kernel(Y):
+        with T.Kernel(1), T.If(-2):
+            Y[0] = 1
+
+    with pytest.raises(TypeError, match="write `not`"):
+        kernel(np.zeros(1, np.float32), target=target)
+
+
+@pytest.mark.parametrize("guard", ["right", "wrong"])
+def test_a_masked_read_of_a_neighbour(target, guard):
+    @mt.jit
+    def kernel(X, Y):
+        with T.Kernel(1):
+            tile = T.alloc_shared((16,), T.float32)
+            T.copy(X, tile)
+            for c in T.Parallel(16):
+                Y[c] = T.if_then_else(c < 15 if guard == "right" else c > 0, tile[c + 1], 0)
+
+    x, y = np.arange(16, dtype=np.float32), np.ones(16, np.float32)
+    if guard == "wrong" and target != "cpu":
+        with pytest.raises(mt.SimulationError, match="16"):
+            kernel(x, y, target=target)
+    else:
+        kernel(x, y, target=target)
+        assert y[1:].tolist() == [*range(2, 16), 0]
+
+
+def test_a_small_accumulator_that_is_cleared_too_late():
+    @mt.jit
+    def kernel(A, C):
+        with T.Kernel(1):
+            a = T.alloc_shared((16, 16), T.bfloat16)
+            acc = T.alloc_fragment((16, 16), T.float32)
+            T.copy(A, a)
+            for _ in T.serial(2):
+                T.gemm(a, a, acc)
+                T.copy(acc, C)
+                T.clear(acc)
+
+    with pytest.raises(mt.SimulationError, match="uninitialised read of acc"):
+        kernel(*np.ones((2, 16, 16), np.float32), target="sim:sm90")

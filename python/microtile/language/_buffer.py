@@ -169,8 +169,17 @@ class GlobalScale:
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
 
-    def __getitem__(self, key: _Index | tuple[_Index, ...]) -> Expr:
-        row = [node(index, f"an index of {self!r}") for index in (key if isinstance(key, tuple) else (key,))]
+    def _values(self) -> Buffer | float:
+        factors = self._buffer._unwrap_buffer().factors()
+        return 1.0 if factors is None else Buffer(factors, repr(self))
+
+    def __getitem__(self, key: _Key) -> Any:
+        """One factor; or a slice, for the `scale` of a copy."""
+        items = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(item, slice) for item in items):
+            values = self._values()
+            return values[key] if isinstance(values, Buffer) else values
+        row = [node(index, f"an index of {self!r}") for index in items]
         return Expr(self._buffer._unwrap_buffer().global_scale(row))
 
     def __iter__(self) -> NoReturn:

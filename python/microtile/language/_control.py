@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core
 from . import _source
 from ._buffer import Buffer
-from ._expr import Expr, Value, node, static_int, wrap
+from ._expr import Expr, Value, condition_node, node, static_int, wrap
 from ._trace import Scope, builder, current, locate, refuse, user_frame
 
 
@@ -95,7 +95,7 @@ class If:
                 "Python runs it while tracing: put the work to skip under `with T.If(~condition):`",
                 (frame.f_code.co_filename, jump.lineno),
             )
-        _core.Builder.open_if(node(self._condition, "the condition of T.If"))
+        _core.Builder.open_if(condition_node(self._condition, "the condition of T.If"))
         self._scope = self._trace.enter("T.If")
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:

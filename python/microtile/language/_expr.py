@@ -332,3 +332,11 @@ def flag(value: object, what: str) -> bool:
             "`with T.If(c):` and `with T.If(~c):`"
         )
     return bool(value)
+
+
+def condition_node(value: Value, what: str) -> _core.Expr:
+    if isinstance(value, int) and value < 0:
+        raise TypeError(
+            f"{what} is {value}, which is what ~ makes of Python's own bools: write `not` for those"
+        )
+    return node(value, what)

@@ -7,7 +7,7 @@ import operator
 from numbers import Integral
 from typing import Any, overload
 
-from ._expr import Expr, Type, Value, binary, node, nodes, plain_type, unary
+from ._expr import Expr, Type, Value, binary, condition_node, node, nodes, plain_type, unary
 
 
 def cast(value: Value, dtype: Any) -> Expr:
@@ -24,7 +24,7 @@ def reinterpret(value: Value, dtype: Any) -> Expr:
 
 def if_then_else(condition: Value, then_value: Value, else_value: Value) -> Expr:
     values = nodes(then_value, else_value, "a value of T.if_then_else")
-    return Expr(node(condition, "a condition").select(*values))
+    return Expr(condition_node(condition, "a condition").select(*values))
 
 
 @overload

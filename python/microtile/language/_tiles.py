@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from .. import _core
-from ._buffer import Buffer, Element, Region, region
+from ._buffer import Buffer, Element, GlobalScale, Region, region
 from ._control import If, name_for
 from ._expr import Expr, Type, Value, flag, node, plain_type, static_int
 from ._trace import builder, current
@@ -49,7 +49,9 @@ def alloc_fragment(shape: int | Sequence[int], dtype: Any, *, name: str | None =
     return Buffer(builder().alloc_fragment(_shape(shape, name), dtype, name), name)
 
 
-def _coefficient(value: Region | Value | None, what: str) -> _core.Region | _core.Expr | None:
+def _coefficient(value: Region | GlobalScale | Value | None, what: str) -> _core.Region | _core.Expr | None:
+    if isinstance(value, GlobalScale):
+        value = value._values()
     if isinstance(value, Region):
         return value._unwrap() if value.shape else node(value[()], what)
     return None if value is None else node(value, what)
@@ -60,7 +62,7 @@ def copy(
     dst: Place,
     *,
     transpose: bool = False,
-    scale: Region | Value | None = None,
+    scale: Region | GlobalScale | Value | None = None,
     relu: bool = False,
     atomic_add: bool = False,
 ) -> None:

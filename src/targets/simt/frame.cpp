@@ -45,8 +45,15 @@ void declare_fragments(Emitter& emitter) {
     } else {
       out.line("mt::Registers<{}, {}> {};", c_type(tile->type.dtype()), registers, out.name(tile));
       // Nothing else writes the padding, and instructions and reductions read it.
-      if (emitter.register_layout(tile).shape() != tile_shape(tile))
-        out.line("UNROLL for (int n = 0; n < {}; ++n) {}[n] = 0;", registers, out.name(tile));
+      const RegisterLayout& layout = emitter.register_layout(tile);
+      if (layout.shape() == tile_shape(tile)) continue;
+      out.unroll("reg", registers, 1, [&](const Expr& reg) {
+        Expr is_padding = constant(DType::boolean, 0);
+        const std::vector<Expr> point = layout.coordinates(emitter.thread, reg);
+        for (int axis = 0; axis < tile.rank(); ++axis)
+          is_padding = is_padding || point[axis] >= tile->shape[axis];
+        out.line("if ({}) {}[{}] = 0;", out.text(is_padding), out.name(tile), out.text(reg));
+      });
     }
   }
 }

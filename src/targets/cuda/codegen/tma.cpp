@@ -62,6 +62,13 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
   const std::string& map = emitter.tensor_map_names[std::find(maps.begin(), maps.end(), spec) - maps.begin()];
   const Expr first_row = copy.multicast ? emitter.kernel.split_index * spec.box_rows : 0;
   std::vector<Expr> origin = array_side(copy).origin;
+  for (std::size_t axis = 0; axis < origin.size(); ++axis) {
+    // Coordinates have 32 bits, and those that would wrap are past an edge.
+    constexpr int kFar = 1 << 20;
+    if (origin[axis]->range.low < -kFar) origin[axis] = max(origin[axis], -kFar);
+    if (origin[axis]->range.high > kFar)
+      origin[axis] = min(origin[axis], array_side(copy).buffer->shape[axis]);
+  }
   origin.end()[-2] = origin.end()[-2] + first_row;
   // Four elements of any type are whole bytes, and the origin is a multiple of 16 bytes.
   const int bits = tile->type.bits();
