@@ -20,3 +20,11 @@ add_test_program(microtile_driver_tests tests/cpp/driver/driver_test.cpp)
 target_link_libraries(microtile_driver_tests PRIVATE stand_in_driver)
 # An RPATH, unlike a RUNPATH, comes before a real driver on LD_LIBRARY_PATH.
 target_link_options(microtile_driver_tests PRIVATE LINKER:--disable-new-dtags)
+
+# Likewise for the HIP runtime.
+add_library(stand_in_hip SHARED tests/cpp/hip_runtime/stand_in.cpp)
+set_target_properties(stand_in_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7 LIBRARY_OUTPUT_DIRECTORY stand_in)
+target_compile_features(stand_in_hip PRIVATE cxx_std_20)
+add_test_program(microtile_hip_tests tests/cpp/hip_runtime/runtime_test.cpp)
+target_link_libraries(microtile_hip_tests PRIVATE stand_in_hip)
+target_link_options(microtile_hip_tests PRIVATE LINKER:--disable-new-dtags)
