@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import microtile as mt
-from microtile._bench.cuda import CudaBackend
+from microtile._bench.gpu import GpuBackend
 from microtile._bench.measure import rotating_timer, time_in_turns
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples" / "kernels"))
@@ -34,7 +34,7 @@ def main() -> None:
     options = parser.parse_args()
     m, n, k = options.size
 
-    backend = CudaBackend("cuda")
+    backend = GpuBackend("cuda")
     with backend.scope():
         x = backend.random(m, k, seed=0).bfloat16()
         dense = backend.random(n, k, seed=1).bfloat16()

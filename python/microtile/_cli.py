@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import CompileError, DeviceError, __version__, _bench, _compile
+from . import CompileError, DeviceError, __version__, _bench, _compile, _disassembly, _targets
 
 app = typer.Typer(add_completion=False)
 
@@ -21,7 +21,7 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False,
 ) -> None:
-    """Block-scaled GEMM on CPUs and Hopper GPUs."""
+    """Block-scaled GEMM on CPUs and GPUs."""
     if version:
         print(f"microtile {__version__}")
         raise typer.Exit
@@ -52,7 +52,10 @@ def bench(
         ),
     ] = None,
     b: Annotated[str, Option("-b", metavar="TYPES", help="The weights' dtypes or formats.")] = "mxfp4",
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    device: Annotated[str, Option(help="cpu, cuda, cuda:N, hip or hip:N.")] = "cpu",
+    target: Annotated[
+        str | None, Option(help="A target that runs there, such as a simulator.", show_default="the device's")
+    ] = None,
     precision: Annotated[str, Option(help="highest, high or fast.")] = "high",
     pattern: Annotated[
         str | None, Option("--filter", metavar="REGEX", help="Only the file's matrices whose names match.")
@@ -61,6 +64,9 @@ def bench(
         bool, Option("--transpose", help="The file stores K by N, as GPT-2 does, instead of N by K.")
     ] = False,
     rounds: Annotated[int, Option(min=1, help="How many turns each side is timed for.")] = 7,
+    disassembly: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write each timed kernel's disassembly there.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Check gemm against float64, and time it against a dense product.
@@ -82,11 +88,18 @@ def bench(
     pairings = _bench.pairings(_items(default_type if a is None else a), _items(b))
     cases = _bench.cases(weights, pairings, _sizes(m, "-m"), precision)
     backend = _bench.backend_for(device)
+    target = _bench.target_of(backend, target)
+    if disassembly is not None:
+        # Both would otherwise fail only after a case has been timed.
+        _disassembly.disassembler(target)
+        disassembly.mkdir(parents=True, exist_ok=True)
 
     results = []
     for number, case in enumerate(cases, 1):
         print(f"[{number}/{len(cases)}] {case}", file=sys.stderr)
-        results.append(_bench.measure(case, backend, rounds))
+        results.append(_bench.measure(case, backend, rounds, target))
+        if disassembly is not None:
+            _bench.write_disassembly(results[-1], disassembly)
     (_bench.print_json if as_json else _bench.print_table)(results, backend)
 
     if wrong := [result for result in results if not result.correct]:
@@ -117,12 +130,13 @@ def compile_(
     k: Annotated[
         int | None, Option("-k", min=0, metavar="SIZE", help="Columns.", show_default="4096")
     ] = None,
-    target: Annotated[str, Option(help="cpu, sm90 or sim:sm90.")] = "sm90",
+    target: Annotated[str, Option(help="Any that `microtile targets` lists, or a simulator.")] = "sm90",
     emit: Annotated[
         str | None,
         Option(
             metavar="KINDS",
-            help="Any of report, ir, passes (the IR after each), source, binary and cpp (a C++ header).",
+            help="Any of report, ir, passes (the IR after each), source, binary, disassembly and cpp (a C++ "
+            "header).",
             show_default="report",
         ),
     ] = None,
@@ -154,6 +168,14 @@ def compile_(
     else:
         compiled = _compile.compile_function(subject, args, kwargs, target)
     _compile.write(compiled, kinds, output, after=after, function=name, as_json=as_json)
+
+
+@app.command()
+def targets(
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """List the targets, how far each has been checked, and what this machine can do for it."""
+    (_targets.print_json if as_json else _targets.print_table)(_targets.survey())
 
 
 def _items(text: str) -> list[str]:

@@ -34,6 +34,8 @@ ELEMENT_TYPES = {
     "float8_e8m0fnu": "e8m0",
 }
 
+_DLPACK_PLATFORMS = {2: "cuda", 10: "hip"}
+
 
 def _element_type(dtype: Any, argument: str) -> str:
     element = _element_types(dtype)
@@ -130,7 +132,7 @@ class Torch(Framework):
 
         self._torch = torch
         self._to_dlpack = torch.utils.dlpack.to_dlpack
-        self._device = cache(torch.device)
+        self._device = cache(lambda device: torch.device(torch_name(device)))
 
     def borrow(self, array: Array, argument: str, element: str | None = None) -> _core.Tensor:
         if array.is_neg():
@@ -142,7 +144,7 @@ class Torch(Framework):
         except (BufferError, RuntimeError) as error:
             raise TypeError(
                 f"{argument} is a {array.layout} tensor of {array.dtype} on {array.device}: expected a "
-                "strided tensor on the CPU or a CUDA device"
+                "strided tensor on the CPU or a GPU"
             ) from error
         tensor = _core.borrow(array, capsule, argument, element)
         # DLPack does not notice a storage that was freed, or that a wrapper or a fake tensor never had.
@@ -218,9 +220,8 @@ class Foreign(Framework):
         self._from_dlpack = getattr(namespace, "from_dlpack", None)
 
     def borrow(self, array: Array, argument: str) -> _core.Tensor:
-        dlpack_cuda = 2
-        if array.__dlpack_device__()[0] == dlpack_cuda:
-            return torch_framework().borrow(require_cuda().from_dlpack(array), argument)
+        if platform := _DLPACK_PLATFORMS.get(array.__dlpack_device__()[0]):
+            return torch_framework().borrow(require_gpu(platform).from_dlpack(array), argument)
         return _core.borrow(array, array, argument)
 
     def export(self, tensor: _core.Tensor) -> Array:
@@ -233,7 +234,7 @@ class Foreign(Framework):
 
     def finish(self, device: str) -> None:
         if device != "cpu":
-            require_cuda().cuda.current_stream(device).synchronize()
+            require_gpu().cuda.current_stream(torch_name(device)).synchronize()
 
 
 NUMPY = NumPy()
@@ -274,33 +275,47 @@ def _recognise(array: Array, argument: str) -> Framework:
     )
 
 
-def require_cuda() -> Any:
-    """PyTorch, which holds GPU memory and streams on Python's behalf."""
+def torch_name(device: str) -> str:
+    """PyTorch's ROCm builds call their devices "cuda" too."""
+    return device.replace("hip", "cuda")
+
+
+def is_rocm(torch: Any) -> bool:
+    return torch.version.hip is not None
+
+
+def require_gpu(platform: str = "cuda") -> Any:
+    """PyTorch, which holds GPU memory and streams on Python's behalf. "cuda" stands for any of its GPUs."""
     try:
         import torch
     except ImportError as error:
         raise _core.DeviceError(
-            "CUDA arrays are held by PyTorch, which is not installed: pip install 'microtile[torch]'"
+            "GPU arrays are held by PyTorch, which is not installed: pip install 'microtile[torch]'"
         ) from error
+    if (platform == "hip" or is_rocm(torch)) and not (is_rocm(torch) and torch.cuda.is_available()):
+        raise _core.DeviceError(
+            f"PyTorch {torch.__version__} finds no HIP device: this needs a gfx950 GPU, AMD's driver and a "
+            "ROCm build of PyTorch"
+        )
     if not torch.cuda.is_available():
         raise _core.DeviceError(
-            f"PyTorch {torch.__version__} finds no CUDA device: this needs a Hopper GPU (sm90), the NVIDIA "
+            f"PyTorch {torch.__version__} finds no CUDA device: this needs an sm90 or sm120 GPU, the NVIDIA "
             "driver and a CUDA build of PyTorch"
         )
     return torch
 
 
-def cuda_index(device: Any) -> int | None:
-    """The index of a CUDA device that exists, or None for the CPU."""
+def gpu_index(device: Any) -> int | None:
+    """The index of a GPU that exists, or None for the CPU."""
     if str(device) == "cpu":
         return None
-    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+    match = re.fullmatch(r"(cuda|hip)(?::([0-9]+))?", str(device))
     if match is None:
-        raise ValueError(f"unknown device {device!r}: expected 'cpu', 'cuda' or 'cuda:N'")
-    cuda = require_cuda().cuda
-    index = int(match[1] or cuda.current_device())
+        raise ValueError(f"unknown device {device!r}: expected 'cpu', 'cuda', 'cuda:N', 'hip' or 'hip:N'")
+    cuda = require_gpu(match[1]).cuda
+    index = int(match[2] or cuda.current_device())
     if index >= cuda.device_count():
-        raise ValueError(f"device cuda:{index} does not exist: this machine has {cuda.device_count()}")
+        raise ValueError(f"device {match[1]}:{index} does not exist: this machine has {cuda.device_count()}")
     return index
 
 

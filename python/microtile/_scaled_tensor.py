@@ -12,7 +12,17 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias
 import numpy as np
 
 from . import _core
-from ._frameworks import NUMPY, Array, Framework, cuda_index, framework_of, require_cuda, torch_framework
+from ._frameworks import (
+    NUMPY,
+    Array,
+    Framework,
+    framework_of,
+    gpu_index,
+    is_rocm,
+    require_gpu,
+    torch_framework,
+    torch_name,
+)
 
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType
 
@@ -109,8 +119,8 @@ class ScaledTensor:
 
     @property
     def device(self) -> str:
-        """Such as "cpu" or "cuda:0"."""
-        return self._tensor.device
+        """Such as "cpu" or "cuda:0". As in PyTorch, an AMD GPU is "cuda" too."""
+        return torch_name(self._tensor.device)
 
     @property
     def T(self) -> ScaledTensor:
@@ -128,14 +138,14 @@ class ScaledTensor:
 
         NumPy has no GPU arrays, so a copy on the GPU is held in PyTorch tensors.
         """
-        index = cuda_index(device)
+        index = gpu_index(device)
         destination = "cpu" if index is None else f"cuda:{index}"
         if destination == self.device:
             return self
         framework = torch_framework() if self._framework is NUMPY else self._framework
         # A copy is queued behind whatever produces its source.
         busy = destination if self.device == "cpu" else self.device
-        tensor = self._tensor.to(index, framework.caller(busy))
+        tensor = self._tensor.to(index, index is not None and is_rocm(require_gpu()), framework.caller(busy))
         framework.finish(busy)
         return self._adopt(tensor, framework)
 
@@ -228,8 +238,8 @@ def _keep_factor(factor: float | Array | None, device: str) -> _core.Tensor | No
         if device == "cpu":
             factor = np.array(number, np.float32)
         else:
-            torch = require_cuda()
-            factor = torch.full((), number, dtype=torch.float32, device=device)
+            torch = require_gpu()
+            factor = torch.full((), number, dtype=torch.float32, device=torch_name(device))
     return framework_of(factor, "global_scale").keep(factor, "global_scale")
 
 

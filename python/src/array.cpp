@@ -84,13 +84,20 @@ const Source* source_of(const Tensor& tensor) {
 Device device_of(const nb::ndarray<nb::ro>& array, std::string_view argument) {
   switch (array.device_type()) {
     case nb::device::cpu::value:
-    case nb::device::cuda_host::value: return Device::cpu();
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value: return Device::cpu();
     case nb::device::cuda::value:
     case nb::device::cuda_managed::value: return Device::cuda(array.device_id());
+    case nb::device::rocm::value: return Device::hip(array.device_id());
     default:
-      throw ValueError(fmt::format("{} is on a device of DLPack type {}: expected the CPU or a CUDA device",
+      throw ValueError(fmt::format("{} is on a device of DLPack type {}: expected the CPU, CUDA or ROCm",
                                    argument, array.device_type()));
   }
+}
+
+int dlpack_type(Device device) {
+  if (device.kind == Device::Kind::cpu) return nb::device::cpu::value;
+  return device.kind == Device::Kind::cuda ? nb::device::cuda::value : nb::device::rocm::value;
 }
 
 Tensor borrow(nb::handle array, nb::handle exporter, std::string_view argument,
@@ -119,10 +126,8 @@ template <class... Traits>
 nb::object share_as(nb::handle self, nb::dlpack::dtype dtype) {
   const auto& tensor = nb::cast<const Tensor&>(self);
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const bool on_host = tensor.device().kind == Device::Kind::cpu;
   nb::ndarray<Traits...> array(tensor.data(), shape.size(), shape.data(), self, tensor.strides().data(),
-                               dtype, on_host ? nb::device::cpu::value : nb::device::cuda::value,
-                               tensor.device().index);
+                               dtype, dlpack_type(tensor.device()), tensor.device().index);
   return nb::cast(std::move(array), nb::rv_policy::reference);
 }
 

@@ -53,5 +53,6 @@ void bind_placeholder(nb::module_& module);
 void bind_expressions(nb::module_& module);
 void bind_builder(nb::module_& module);
 void bind_programs(nb::module_& module);
+void bind_targets(nb::module_& module);
 
 }  // namespace microtile::python

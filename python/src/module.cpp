@@ -96,4 +96,5 @@ NB_MODULE(_core, module) {
   bind_expressions(module);
   bind_builder(module);
   bind_programs(module);
+  bind_targets(module);
 }

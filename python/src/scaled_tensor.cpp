@@ -38,9 +38,11 @@ ScaledTensor with_scale_layout(const ScaledTensor& self, nb::handle layout_name,
   return self.with_scale_layout(layout, to_context(caller));
 }
 
-ScaledTensor to_device(const ScaledTensor& self, std::optional<int> cuda_index, const Caller& caller) {
+ScaledTensor to_device(const ScaledTensor& self, std::optional<int> gpu_index, bool is_hip,
+                       const Caller& caller) {
   const nb::gil_scoped_release unlocked;
-  return self.to(cuda_index ? Device::cuda(*cuda_index) : Device::cpu(), to_context(caller));
+  const Device::Kind kind = is_hip ? Device::Kind::hip : Device::Kind::cuda;
+  return self.to(gpu_index ? Device{kind, *gpu_index} : Device::cpu(), to_context(caller));
 }
 
 ScaledTensor join(const std::vector<ScaledTensor>& parts, const Caller& caller) {
@@ -62,7 +64,7 @@ void bind_scaled_tensor(nb::module_& module) {
       .def_prop_ro("axis", &ScaledTensor::axis)
       .def_prop_ro("device", [](const ScaledTensor& self) { return to_string(self.device()); })
       .def("with_scale_layout", with_scale_layout, "layout"_a.none(), "caller"_a)
-      .def("to", to_device, "cuda_index"_a.none(), "caller"_a)
+      .def("to", to_device, "gpu_index"_a.none(), "is_hip"_a, "caller"_a)
       .def("transpose", &ScaledTensor::T)
       .def("slice", &ScaledTensor::slice)
       .def("select", &ScaledTensor::operator[]);

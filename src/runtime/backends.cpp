@@ -100,7 +100,8 @@ constexpr auto kBackends = std::to_array<Backend>({
      .compile = Cuda<cuda::kSm90>::compile,
      .read_resources = cuda::read_resources},
     {.target = Target::sm120,
-     .checked = "assembled and simulated; never run on its hardware",
+     .checked = "assembled, simulated, and run on Hopper with one instruction modelled; never run on its "
+                "hardware",
      .kind = Device::Kind::cuda,
      .needs = "a GPU of compute capability 12.0, such as an RTX 5090",
      .runs_on = has_capability<12, 0>,

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from importlib import import_module
@@ -98,17 +99,37 @@ def test_table_goes_to_stdout_and_progress_to_stderr(bench):
     status, out, err = bench(*SMALL)
     assert status == 0
     assert err == "[1/1] float32 x mxfp4, M=3 N=40 K=200\n"
-    (row,) = (line.split() for line in out.splitlines() if "mxfp4" in line)
-    assert (row[:5], row[-1]) == (["float32", "mxfp4", "3", "40", "200"], "ok")
+    (row,) = (line.split() for line in out.splitlines() if line.endswith("ok"))
+    assert (row[:5], row[-2]) == (["float32", "mxfp4", "3", "40", "200"], "[1]")
+    assert "target cpu" in out
+    assert "\n[1] mma float32 x mxfp4" in out
 
 
-def scale_last_row(a, b, *, out, precision):
-    mt.gemm(a, b, out=out, precision=precision)[-1] *= 1.001
+@pytest.mark.parametrize(
+    ("target", "instruction", "mnemonic"),
+    [("sim:sm120", "mma.sync.m16n8k64", "OMMA.SF"), ("sim:gfx950", "v_mfma_scale", "v_mfma_scale")],
+)
+def test_the_instruction_is_named_and_disassembled(bench, tmp_path, target, instruction, mnemonic):
+    folder = tmp_path / "new" / "listings"
+    sizes = ["-m", "16", "-n", "64", "-k", "256"]
+    status, out, err = bench(*sizes, "-a", "same", "--target", target, "--disassembly", folder, "--json")
+    if status == 1 and "install" in err and "CI" not in os.environ:
+        pytest.skip(err)
+    assert status == 0, out + err
+    report = json.loads(out)
+    assert report["target"] == target
+    assert instruction in report["results"][0]["instructions"][0]
+    (listing,) = folder.glob("mxfp4_mxfp4_16x64x256_*gemm*")
+    assert mnemonic in listing.read_text()
+
+
+def scale_last_row(a, b, *, out, **options):
+    mt.gemm(a, b, out=out, **options)[-1] *= 1.001
     return out
 
 
-def skip_last_column(a, b, *, out, precision):
-    mt.gemm(a, b[:-1], out=out[:, :-1], precision=precision)
+def skip_last_column(a, b, *, out, **options):
+    mt.gemm(a, b[:-1], out=out[:, :-1], **options)
     return out
 
 
@@ -146,7 +167,7 @@ def test_a_wrong_result_fails(bench, monkeypatch, fault, precision):
 )
 def test_fast_is_allowed_more_only_where_it_rounds(a, b, bound):
     case = Case(Weight(512, 512), 512, a, b, "fast")
-    assert (case.error_bound("cuda:0"), case.error_bound("cpu")) == (bound, 2e-4)
+    assert (case.error_bound("sm90"), case.error_bound("cpu")) == (bound, 2e-4)
 
 
 def test_copies_overflow_the_cache_without_the_codes(rng):
@@ -173,7 +194,7 @@ def test_a_file_gives_its_matrices(results, checkpoint):
 
 def test_filter_and_transpose(bench, checkpoint):
     status, out, _ = bench(checkpoint, "-m", "2", "--filter", r"\.10\.", "--transpose")
-    (row,) = (line.split() for line in out.splitlines() if "mxfp4" in line)
+    (row,) = (line.split() for line in out.splitlines() if line.endswith("ok"))
     assert (status, row[:6]) == (0, ["h.10.[/red].weight", "float32", "mxfp4", "2", "96", "24"])
 
 
@@ -211,6 +232,8 @@ def test_module_reads_bfloat16_without_torch(checkpoint):
         (["-b", "mxfp4,int4"], "unknown type 'int4' for -b"),
         (["-b", "same"], "unknown type 'same' for -b"),
         (["--device", "tpu"], "unknown device 'tpu'"),
+        (["--target", "tpu"], "unknown target 'tpu'"),
+        (["--disassembly", "listings"], "target cpu runs a program as traced"),
         (["--precision", "low"], "unknown precision 'low'"),
         (["--rounds", "0"], "--rounds"),
         (["--nonsense"], "--nonsense"),

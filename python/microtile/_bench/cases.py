@@ -47,8 +47,8 @@ class Case:
     b: str
     precision: str
 
-    def error_bound(self, device: str) -> float:
-        if self.precision == "fast" and device != "cpu":
+    def error_bound(self, target: str) -> float:
+        if self.precision == "fast" and target != "cpu":
             if "float32" in (self.a, self.b):
                 return _NARROWED_BOUND
             if self.a.startswith("mxfp") and self.b.startswith("mxfp"):

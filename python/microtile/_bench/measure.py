@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from .. import ScaledTensor, explain, gemm, quantize
+from .. import ScaledTensor, _core, explain, gemm, quantize
 from .._frameworks import Array
 from . import reference
 from .backend import Backend
@@ -25,7 +25,7 @@ _CAST_ERRORS = {"float32": 0.0, "bfloat16": 2.0**-8}
 @dataclass(frozen=True)
 class Result:
     case: Case
-    kernels: list[str]
+    plan: _core.Explanation
     seconds: float
     baseline_seconds: float
     bytes_moved: int
@@ -50,11 +50,18 @@ class Result:
         return self.baseline_seconds / self.seconds
 
 
-def measure(case: Case, backend: Backend, rounds: int) -> Result:
+def target_of(backend: Backend, target: str | None) -> str:
+    """The full name of the target that products will run on."""
+    with backend.scope():
+        one = backend.poisoned(1, 1, backend.dense_type)
+        return explain(gemm, one, one, target=target).target
+
+
+def measure(case: Case, backend: Backend, rounds: int, target: str) -> Result:
     with backend.scope():
         x, w = backend.random(case.m, case.weight.k, seed=0), _weights(case.weight, backend)
         a, b = _convert(x, case.a, backend), _convert(w, case.b, backend)
-        multiply = partial(gemm, precision=case.precision)
+        multiply = partial(gemm, precision=case.precision, target=target)
         exact, usual_lengths = reference.multiply(a, b, backend)
         unquantized, _ = reference.multiply(x, w, backend)
 
@@ -74,11 +81,11 @@ def measure(case: Case, backend: Backend, rounds: int) -> Result:
         )
         seconds, baseline_seconds = time_in_turns([ours, baseline], rounds, backend.pause_seconds)
 
-        bound = case.error_bound(backend.device)
-        plan = explain(gemm, a, b, out=out, precision=case.precision)
+        plan = explain(gemm, a, b, out=out, precision=case.precision, target=target)
+        bound = case.error_bound(plan.target)
         return Result(
             case=case,
-            kernels=[f"{kernel.name} {kernel.constants}".strip() for kernel in plan.kernels],
+            plan=plan,
             seconds=seconds,
             baseline_seconds=baseline_seconds,
             bytes_moved=_bytes(a, b, out),

@@ -2,13 +2,16 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from .. import __version__
+from .._disassembly import disassemble, suffixes
 from .backend import Backend
 from .measure import Result
 
@@ -33,12 +36,32 @@ def print_json(results: Sequence[Result], backend: Backend) -> None:
             "error": _finite(result.error),
             "error_bound": result.error_bound,
             "correct": result.correct,
-            "kernels": result.kernels,
+            "kernels": [f"{kernel.name} {kernel.constants}".strip() for kernel in result.plan.kernels],
+            "instructions": _matrix_instructions(result),
         }
         for result in results
     ]
     run = {"version": __version__, "device": backend.device, "hardware": backend.description}
-    print(json.dumps({**run, "baseline": backend.baseline, "results": rows}, indent=2))
+    print(
+        json.dumps(
+            {**run, "target": results[0].plan.target, "baseline": backend.baseline, "results": rows}, indent=2
+        )
+    )
+
+
+def write_disassembly(result: Result, folder: Path) -> None:
+    """A file for each kernel that the timed call launched."""
+    case, plan = result.case, result.plan
+    stem = f"{case.a}_{case.b}_{case.m}x{case.weight.n}x{case.weight.k}"
+    for index, kernel in enumerate(plan._compiled):
+        name = f"{stem}_{index}_{kernel.name}.{suffixes(plan.target)['disassembly']}"
+        (folder / name).write_text(disassemble(kernel))
+
+
+def _matrix_instructions(result: Result) -> list[str]:
+    """Of the reports' lines, those that say how tiles are multiplied, without the accumulator's name."""
+    lines = (line for kernel in result.plan.kernels for line in kernel.instructions)
+    return list(dict.fromkeys(line.removeprefix("acc: ") for line in lines if re.search("mma|mfma", line)))
 
 
 def _finite(value: float) -> float | None:
@@ -47,6 +70,10 @@ def _finite(value: float) -> float | None:
 
 def print_table(results: Sequence[Result], backend: Backend) -> None:
     prefix, unit = ("G", 1e9) if backend.device == "cpu" else ("T", 1e12)
+    used: list[list[str]] = []
+    for result in results:
+        if _matrix_instructions(result) not in used:
+            used.append(_matrix_instructions(result))
     labels: dict[str, Callable[[Result], str]] = {
         # Escapes whatever in a file's names could steer the terminal.
         "weight": lambda result: repr(result.case.weight.name)[1:-1],
@@ -64,6 +91,7 @@ def print_table(results: Sequence[Result], backend: Backend) -> None:
         "speedup": lambda result: f"{result.speedup:.2f}x",
         "quant error": lambda result: f"{result.quantization_error:.2%}",
         "error": lambda result: f"{result.error:.1e}",
+        "instruction": lambda result: f"[{used.index(_matrix_instructions(result)) + 1}]",
         "check": lambda result: "ok" if result.correct else "WRONG",
     }
     if results[0].case.weight.name is None:
@@ -78,7 +106,9 @@ def print_table(results: Sequence[Result], backend: Backend) -> None:
 
     # Wide enough that no figure is ever cut short to fit a window.
     console = Console(width=1000, markup=False, emoji=False, highlight=False)
-    console.print(f"{backend.description}; dense is {backend.baseline}")
+    console.print(f"{backend.description}; target {results[0].plan.target}; dense is {backend.baseline}")
     console.print(table)
+    for number, instructions in enumerate(used, 1):
+        console.print(f"[{number}] {'; '.join(instructions)}")
     if not all(result.cold for result in results):
         console.print("* too small to rotate out of the cache")

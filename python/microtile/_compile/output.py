@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__, _core
+from .._disassembly import disassemble, suffixes
 from .subjects import Compiled
 
-_KINDS = ("report", "ir", "passes", "source", "binary", "cpp")
-_SUFFIXES = {"ir": "ir", "source": "cu", "binary": "cubin", "cpp": "hpp"}
+_KINDS = ("report", "ir", "passes", "source", "binary", "disassembly", "cpp")
 _REPORT_FIELDS = (
     *("name", "constants", "instructions", "notes"),
     *("threads", "shared_bytes", "stages", "registers", "spill_bytes"),
@@ -43,7 +43,7 @@ def write(
     as_json: bool,
 ) -> None:
     """Everything is built before anything is written."""
-    if compiled.target == "cpu" and (missing := [k for k in kinds if k in ("passes", "source", "binary")]):
+    if compiled.target == "cpu" and (missing := [k for k in kinds if k not in ("report", "ir", "cpp")]):
         raise ValueError(f"target cpu runs a program as traced, and has no {missing[0]}: use --target sm90")
     if compiled.plan is not None and "cpp" in kinds:
         raise ValueError("--emit cpp takes FILE.py:FUNCTION: C++ calls the library's operations directly")
@@ -87,6 +87,8 @@ def _part(kernel: _core.CompiledKernel, kind: str, after: str | None, function: 
             return kernel.source
         case "binary":
             return kernel.binary()
+        case "disassembly":
+            return disassemble(kernel)
         case _:
             return kernel.to_cpp(function)
 
@@ -94,6 +96,7 @@ def _part(kernel: _core.CompiledKernel, kind: str, after: str | None, function: 
 def _files(
     compiled: Compiled, parts: Sequence[dict[str, Any]], *, with_report: bool
 ) -> Iterator[tuple[str, bytes]]:
+    endings = {"ir": "ir", "cpp": "hpp"} | suffixes(compiled.target)
     if with_report:
         yield "report.txt", _report(compiled).encode()
     for index, (kernel, of_kernel) in enumerate(zip(compiled.kernels, parts, strict=True)):
@@ -105,7 +108,7 @@ def _files(
                 for number, (name, text) in enumerate(part.items()):
                     yield f"{stem}.{number:02}_{name}.ir", text.encode()
             else:
-                yield f"{stem}.{_SUFFIXES[kind]}", part if kind == "binary" else part.encode()
+                yield f"{stem}.{endings[kind]}", part if kind == "binary" else part.encode()
 
 
 def _report(compiled: Compiled) -> str:

@@ -1,25 +1,29 @@
-"""Timing of CUDA graph replays, against cuBLAS through PyTorch."""
+"""Timing of graph replays, against the vendor's BLAS through PyTorch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .._frameworks import Array, cuda_index, require_cuda
+from .._frameworks import Array, gpu_index, is_rocm, require_gpu
 from .backend import Call
 
+# The MI350 series has this much behind the L2 that PyTorch reports.
+_INFINITY_CACHE_BYTES = 256 << 20
 
-class CudaBackend:
-    baseline = "cuBLAS BF16"
+
+class GpuBackend:
     dense_type = "bfloat16"
     # Lets the card come back from the clocks that it drops to under load.
     pause_seconds = 0.05
     chunk_elements = 1 << 26
 
     def __init__(self, device: str) -> None:
-        self.device = f"cuda:{cuda_index(device)}"
-        self.xp = self._torch = require_cuda()
+        self.device = f"cuda:{gpu_index(device)}"
+        self.xp = self._torch = require_gpu()
         properties = self._torch.cuda.get_device_properties(self.device)
         self.description = f"{properties.name}, PyTorch {self._torch.__version__}"
-        self.cache_bytes = properties.L2_cache_size
+        is_amd = is_rocm(self._torch)
+        self.baseline = "hipBLASLt or rocBLAS BF16, as PyTorch chooses" if is_amd else "cuBLAS BF16"
+        self.cache_bytes = _INFINITY_CACHE_BYTES if is_amd else properties.L2_cache_size
         self.rotation_bytes = 32 * self.cache_bytes
         # The default stream cannot be captured.
         self._stream = self._torch.cuda.Stream(self.device)
