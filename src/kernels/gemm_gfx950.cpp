@@ -29,6 +29,7 @@ void gemm_gfx950(const Queue& queue, const GemmProblem& problem) {
               {.obstacle = obstacle,
                .shared_bytes = 160 * 1024,
                .threads = 256,
+               .least_sums = 16,
                .wanted_stages = 3,
                .least_stages = 3,
                .most_stages = 4,

@@ -34,7 +34,7 @@ class Chooser {
     }
     tiles.k = kLeastDepth;
     if (fitting(tiles) < 2) tiles.n /= 2;
-    tiles.threads = std::min(gpu_.threads, tiles.m * tiles.n / kLeastSide);
+    tiles.threads = std::min(gpu_.threads, tiles.m * tiles.n / gpu_.least_sums);
 
     // Decoding is unrolled over the step.
     tiles.k = is_native_ ? kLongestDepth : kLongestDepth / 2;

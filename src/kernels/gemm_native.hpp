@@ -14,6 +14,8 @@ struct NativeGpu {
   int shared_bytes;
   /// How many threads compute a tile of the full size.
   int threads;
+  /// A smaller tile gets as many threads as can have this many sums each.
+  int least_sums = 32;
   /// The step along K is shortened until this many stages fit, and the ring is no deeper than `most_stages`.
   int wanted_stages;
   /// If fewer than this fit even then, the tile gets fewer rows.

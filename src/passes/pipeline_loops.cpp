@@ -35,13 +35,19 @@ Block zero_padding(const Copy& copy, Location where) {
     const std::vector<Expr>& shape = src.buffer->shape;
     return indices.end()[-2] >= shape.end()[-2] || indices.back() >= shape.back();
   };
-  std::vector<Expr> corner;
-  for (const int extent : src.shape) corner.emplace_back(extent - 1);
-  Map clear{make_axes(src.shape), src.shape, copy.dst.buffer};
-  clear.indices = indices_at(copy.dst, clear.axes);
+  std::vector<Expr> corner(src.shape.begin(), src.shape.end());
+  for (Expr& index : corner) index = index - 1;
+  // A column at a time: unrolled, this rare work would hold a register for each of its conditions.
+  const Expr column = variable("column", {0, src.shape.back() - 1.0});
+  const std::vector<int> rows(src.shape.begin(), src.shape.end() - 1);
+  Map clear{make_axes(rows), rows, copy.dst.buffer};
+  std::vector<Expr> point = clear.axes;
+  point.push_back(column);
+  clear.indices = indices_at(copy.dst, point);
   clear.value = reinterpret(src.buffer->type.dtype(), constant(DType::uint8, 0));
-  clear.condition = is_past_edge(clear.axes);
-  return {{If{is_past_edge(corner), {{std::move(clear), where}, {Barrier{}, where}}}, where}};
+  clear.condition = is_past_edge(point);
+  For columns{column, 0, src.shape.back(), 1, std::nullopt, {{std::move(clear), where}}};
+  return {{If{is_past_edge(corner), {{std::move(columns), where}, {Barrier{}, where}}}, where}};
 }
 
 class Pipeliner {

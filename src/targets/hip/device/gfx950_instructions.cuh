@@ -131,10 +131,15 @@ DEVICE void atomic_max(Pointer to, T value) {
 template <int Width>
 DEVICE void load_to_shared(Pointer to, Pointer from, bool inside) {
   static_assert(Width == 4 || Width == 16);
-  const auto source = (__attribute__((address_space(1))) void*)(inside ? from : zeros);
-  const auto destination = (__attribute__((address_space(3))) void*)to;
-  if constexpr (Width == 16) __builtin_amdgcn_global_load_lds(source, destination, 16, 0, 0);
-  if constexpr (Width == 4) __builtin_amdgcn_global_load_lds(source, destination, 4, 0, 0);
+  const u8* source = inside ? from : zeros;
+  const int place = uniform(int(u64((__attribute__((address_space(3))) u8*)to)));
+  // After the builtin, the compiler waits for all loads before any read of LDS. It does not know either that
+  // these must stay a cycle clear of the write to M0.
+  if constexpr (Width == 16) {
+    asm volatile("s_nop 0\nglobal_load_lds_dwordx4 %0, off" ::"v"(source), "{m0}"(place) : "memory");
+  } else {
+    asm volatile("s_nop 0\nglobal_load_lds_dword %0, off" ::"v"(source), "{m0}"(place) : "memory");
+  }
 }
 
 // Waits until at most the latest Pending of this wave's loads are under way.
