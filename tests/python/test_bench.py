@@ -149,7 +149,11 @@ def right_only_once():
 )
 def test_a_wrong_result_fails(bench, monkeypatch, fault, precision):
     monkeypatch.setattr(measuring, "gemm", fault)
-    monkeypatch.setattr(measuring, "explain", lambda _, *args, **kwargs: mt.explain(mt.gemm, *args, **kwargs))
+    monkeypatch.setattr(
+        measuring,
+        "explain",
+        lambda op, *args, **kwargs: mt.explain(mt.gemm if op is fault else op, *args, **kwargs),
+    )
     status, out, err = bench(*SMALL, "--precision", precision)
     assert status == 1
     assert "WRONG" in out

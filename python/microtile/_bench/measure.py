@@ -54,7 +54,7 @@ def target_of(backend: Backend, target: str | None) -> str:
     """The full name of the target that products will run on."""
     with backend.scope():
         one = backend.poisoned(1, 1, backend.dense_type)
-        return explain(gemm, one, one, target=target).target
+        return explain(quantize, one, "mxfp4", target=target).target
 
 
 def measure(case: Case, backend: Backend, rounds: int, target: str) -> Result:
