@@ -21,8 +21,10 @@ void multiply(Mfma operands, Registers<T, N>& sums, int at, int line) {
 DEVICE int thread_index(MT_LINE) { return host::thread_calls->thread_index(line); }
 DEVICE int block_index(MT_LINE) { return host::thread_calls->block_index(line); }
 DEVICE int uniform(int value, MT_LINE) { return host::calls->read_lane(line, value, 0); }
-DEVICE u32 shuffle_word(u32 word, int flipped, MT_LINE) {
-  return host::calls->read_lane(line, word, (thread_index(line) ^ flipped) % host::kWaveSize);
+template <class Word>
+DEVICE Word shuffle_xor(Word word, int flipped, MT_LINE) {
+  const int lane = (thread_index(line) ^ flipped) % host::kWaveSize;
+  return __builtin_bit_cast(Word, host::calls->read_lane(line, __builtin_bit_cast(u32, word), lane));
 }
 
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector, MT_LINE) {

@@ -67,8 +67,10 @@ DEVICE u32 encode_pair(float16, float low, float high) {
 }
 
 // The word of the lane whose index differs from this one's in the bits `flipped`. All 64 lanes take part.
-DEVICE u32 shuffle_word(u32 word, int flipped) {
-  return __builtin_amdgcn_ds_bpermute((thread_index() ^ flipped) % 64 * 4, word);
+template <class Word>
+DEVICE Word shuffle_xor(Word word, int flipped) {
+  const int lane = (thread_index() ^ flipped) % 64;
+  return __builtin_bit_cast(Word, __builtin_amdgcn_ds_bpermute(lane * 4, __builtin_bit_cast(int, word)));
 }
 
 template <int Width>

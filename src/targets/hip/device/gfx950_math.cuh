@@ -36,16 +36,6 @@ DEVICE u32 encode_pair(e5m2, float low, float high) {
   return encode_byte<2, 15>(low, 57344) | encode_byte<2, 15>(high, 57344) << 8;
 }
 
-template <class T>
-DEVICE T shuffle_xor(T value, int flipped) {
-  if constexpr (sizeof(T) == 8) {
-    const u64 low = shuffle_word(u32(value), flipped);
-    return T(low | u64(shuffle_word(u32(value >> 32), flipped)) << 32);
-  } else {
-    return __builtin_bit_cast(T, shuffle_word(__builtin_bit_cast(u32, value), flipped));
-  }
-}
-
 // One byte of each word, side by side.
 DEVICE u32 pick_bytes(u32 byte, u32 a, u32 b, u32 c, u32 d) {
   const u32 selector = 0x0400 + byte * 0x0101;
