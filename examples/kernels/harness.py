@@ -13,7 +13,11 @@ rng = np.random.default_rng(0)
 
 def parse_target(description: str | None) -> str:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--target", default="cpu", choices=["cpu", "sim:sm90", "sm90", "sim:sm120", "sm120"])
+    parser.add_argument(
+        "--target",
+        default="cpu",
+        choices=["cpu", "sim:sm90", "sm90", "sim:sm120", "sm120", "sim:gfx950", "gfx950"],
+    )
     return str(parser.parse_args().target)
 
 

@@ -27,6 +27,7 @@ TARGETS = {
     "cpu": Row(seeds=100),
     "sim:sm90": Row(seeds=24),
     "sim:sm120": Row(seeds=8, repeats=True),
+    "sim:gfx950": Row(seeds=6, repeats=True),
     "sm90:sm120": Row(seeds=120, device="cuda", marks=(pytest.mark.gpu,)),
     "sm90": Row(seeds=340, device="cuda", marks=(pytest.mark.gpu,)),
 }

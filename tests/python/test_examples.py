@@ -32,7 +32,9 @@ def example(name):
 def cases(**by_name):
     """Runs every case on the CPU and the GPU. Simulators, which are slow to build, take the first."""
     first = next(iter(by_name.values()))
-    rows = [pytest.param("cpu", target, first, id=target) for target in ("sim:sm90", "sim:sm120")]
+    rows = [
+        pytest.param("cpu", target, first, id=target) for target in ("sim:sm90", "sim:sm120", "sim:gfx950")
+    ]
     rows.append(pytest.param("cuda", "sm90:sm120", first, id="sm90:sm120", marks=pytest.mark.gpu))
     for name, case in by_name.items():
         rows.append(pytest.param("cpu", "cpu", case, id=f"cpu-{name}"))
