@@ -9,11 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "sim/core/memory.hpp"
 #include "sim/core/products.hpp"
-#include "sim/core/registers.hpp"
-#include "sim/core/scheduler.hpp"
 #include "sim/cuda/host/calls.hpp"
+#include "sim/simt/thread.hpp"
 #include "targets/cuda/launcher.hpp"
 
 namespace microtile::sim::cuda {
@@ -30,14 +28,8 @@ constexpr int kRankShift = 24;
 struct Thread;
 
 /// What all clusters of a launch have in common.
-struct Launch {
-  const Module& module;
-  const Listing& listing;
-  const Exports& exports;
-  GlobalMemory global;
-  Scheduler scheduler;
+struct Launch : simt::Launch {
   std::vector<TiledMap> tensor_maps;
-  std::vector<const void*> parameters;
   /// Any lane may win an election.
   int elected_lane;
   // Room for the operands of one wgmma.
@@ -110,10 +102,9 @@ struct Cluster {
   Waiters waiters;
 };
 
-struct Thread : Actor {
-  Thread(Cluster& cluster, Block& block, std::uint32_t group, int index);
+struct Thread : simt::Thread {
+  Thread(Cluster& cluster, Block& block, int index);
 
-  Scheduler& scheduler() const { return cluster.launch.scheduler; }
   Warp& warp() const { return block.warps[index / kWarpSize]; }
   Warpgroup& warpgroup() const { return block.warpgroups[index / kWarpgroupSize]; }
   /// Makes the queue on first use, since every track lengthens every clock.
@@ -121,18 +112,8 @@ struct Thread : Actor {
 
   Cluster& cluster;
   Block& block;
-  int index;
-  RegisterFile registers;
-  bool has_waited_for_previous_kernel = false;
   /// The phase of the cluster's barrier that it has arrived in and not yet waited for.
   std::optional<std::uint32_t> cluster_phase;
-  /// Reported at the next access, which shows the tile.
-  struct StrayIndex {
-    Place place;
-    std::int64_t index;
-    int extent;
-  };
-  std::optional<StrayIndex> stray_index;
 
   std::optional<AsyncQueue> copies;
   std::optional<AsyncQueue> stores;
@@ -163,8 +144,6 @@ struct Thread : Actor {
 std::pair<Block&, std::int64_t> resolve(Thread& thread, std::uint32_t address);
 /// The offset of an address that must be in the thread's own block.
 std::int64_t own_offset(Thread& thread, std::uint32_t address);
-std::uint8_t* reach_global(Thread& thread, const Operation& operation, Stamp stamp, std::uint64_t address,
-                           int bytes, int alignment);
 /// The barrier at an offset, for a transfer to complete on.
 Barrier& barrier_for_transfer(Thread& thread, Block& block, std::int64_t offset);
 void complete_bytes(Thread& thread, Block& block, std::int64_t offset, int bytes);
@@ -179,16 +158,7 @@ void check_tensor_map(const TiledMap& map, const std::string& array);
 // The models of `Calls`.
 
 // threads.cpp
-unsigned thread_index(Thread& thread);
-unsigned block_index(Thread& thread);
 unsigned shared_start(Thread& thread);
-void trap(Thread& thread, const char* cause);
-void index_outside(Thread& thread, long long index, int extent);
-void declare_registers(Thread& thread, void* registers, int bytes);
-void touch_register(Thread& thread, const void* reg);
-void drop_registers(Thread& thread);
-void* access_shared(Thread& thread, Use use, long long offset, int bytes);
-void* access_global(Thread& thread, Use use, unsigned long long address, int bytes);
 void copy_async(Thread& thread, long long offset, unsigned long long from, int bytes, bool inside);
 void wait_for_copies(Thread& thread);
 void wait_for_previous_kernel(Thread& thread);

@@ -3,8 +3,7 @@
 #include <span>
 #include <string>
 
-#include "sim/core/memory.hpp"
-#include "sim/cuda/host/calls.hpp"
+#include "sim/simt/host_kernel.hpp"
 #include "targets/cuda/launcher.hpp"
 
 namespace microtile::sim::cuda {
@@ -23,9 +22,7 @@ class Simulation {
 
  private:
   const microtile::cuda::Launcher& launcher_;
-  const Exports& exports_;
-  Listing listing_;
-  TileMap tiles_;
+  simt::HostKernel kernel_;
 };
 
 }  // namespace microtile::sim::cuda

@@ -1,15 +1,8 @@
-// What a simulated kernel asks of the library. Both compile this file, the kernel with no other header.
+// What a simulated CUDA kernel asks of the library besides a thread's calls. Both compile this file.
 #pragma once
 
 namespace microtile::sim::cuda {
 
-/// The kernel's lines are numbered from one more than this, and its headers' lines below.
-constexpr int kLinesBeforeBody = 100000;
-
-/// A register that holds this, or this with its last bit flipped, may be touched only with `touch_register`.
-constexpr unsigned kPoison = 0x7FEDA5C2;
-
-enum class Use : unsigned char { load, store, atomic };
 enum class MatrixType : unsigned char { float16, bfloat16, e4m3, e5m2, int8, e3m2, e2m3, e2m1 };
 enum class ScaleType : unsigned char { none, ue8m0, ue4m3 };
 
@@ -54,19 +47,7 @@ struct Box {
 /// Each takes the line of the call first. An `offset` counts from the start of the kernel's shared memory,
 /// and other unsigned addresses are the hardware's.
 struct Calls {
-  unsigned (*thread_index)(int);
-  unsigned (*block_index)(int);
   unsigned (*shared_start)(int);
-  void (*trap)(int, const char* cause);
-  void (*index_outside)(int, long long index, int extent);
-
-  void (*declare_registers)(int, void* registers, int bytes);
-  void (*touch_register)(int, const void* reg);
-  void (*drop_registers)(int);
-
-  /// These return where the bytes really are.
-  void* (*access_shared)(int, Use use, long long offset, int bytes);
-  void* (*access_global)(int, Use use, unsigned long long address, int bytes);
   void (*copy_async)(int, long long offset, unsigned long long from, int bytes, bool inside);
   void (*wait_for_copies)(int);
   void (*wait_for_previous_kernel)(int);
@@ -105,13 +86,6 @@ struct Calls {
 
   void (*load_matrices)(int, unsigned* words, unsigned row, bool turned);
   void (*warp_mma)(int, const WarpMma* operands);
-};
-
-/// What a compiled kernel exports.
-struct Exports {
-  const Calls** calls;
-  /// Runs one thread. Each parameter is given by its address.
-  void (*run)(const void* const* parameters);
 };
 
 }  // namespace microtile::sim::cuda
