@@ -150,9 +150,9 @@ def gemm(
     precision: str,
     target: str | None,
 ) -> Call[Tensor | ScaledTensor]: ...
-@final
 def survey_targets() -> list[dict[str, Any]]: ...
 
+@final
 class Fractal:
     @staticmethod
     def wrap(array: Tensor | ScaledTensor, shape: Sequence[int], /) -> Fractal: ...
