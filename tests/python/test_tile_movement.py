@@ -313,6 +313,25 @@ def test_both_halves_of_a_register_are_converted(target, rng, length):
     assert_equal(converted.read(), x[:-1] / 2)
 
 
+def test_a_negated_integer_keeps_its_sign_in_a_maximum(target, rng):
+    """ptxas 13.0 loses it when it joins two maxima into one instruction."""
+
+    @mt.jit
+    def program(X, Peaks, Mixed):
+        with T.Kernel(1):
+            tile = T.alloc_shared((40, 8), T.int16)
+            T.copy(X, tile)
+            T.reduce_absmax(tile, Peaks)
+            for r in T.Parallel(40):
+                Mixed[r] = T.max(tile[r, 0], T.max(tile[r, 1], -tile[r, 2]))
+
+    x = np.int16(rng.integers(-99, 99, (40, 8)))
+    peaks, mixed = (target.output("int32", (40,)) for _ in range(2))
+    target.run(program, x, peaks, mixed)
+    assert_equal(peaks.read(), np.abs(x).max(axis=1))
+    assert_equal(mixed.read(), (x[:, :3] * [1, 1, -1]).max(axis=1))
+
+
 def test_int8_products_sum_exactly_past_what_float32_holds(target, rng):
     @mt.jit
     def program(A, B, C):

@@ -36,6 +36,14 @@ std::unordered_set<std::string> reserved_words() {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
+/// Which operand an int32 operation only negates, or -1.
+int negated_operand(const Expr& expr) {
+  if (expr.dtype() != DType::int32) return -1;
+  if (expr->op == Op::sub && ir::is_constant(expr->args[0], 0)) return 1;
+  if (expr->op != Op::mul) return -1;
+  return ir::is_constant(expr->args[0], -1) ? 1 : ir::is_constant(expr->args[1], -1) ? 0 : -1;
+}
+
 std::string constant_text(const Expr& expr) {
   switch (expr.dtype()) {
     case DType::float32:
@@ -130,6 +138,8 @@ std::string Source::cast_text(const Expr& expr) {
 std::string Source::text(const Expr& expr, int outer_precedence) {
   const auto arg = [&](int index, int precedence = 0) { return text(expr->args[index], precedence); };
   constexpr int kUnary = 11;
+  if (const int negated = negated_operand(expr); negated >= 0)
+    return fmt::format("mt::negate({})", arg(negated));
   switch (expr->op) {
     case Op::constant: return constant_text(expr);
     case Op::variable: return verbatim_.contains(expr.get()) ? expr->name : names_.of(expr);

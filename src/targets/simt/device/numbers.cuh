@@ -34,6 +34,15 @@ DEVICE T max(T a, T b) {
   return a < b ? b : a;
 }
 
+DEVICE int negate(int x) {
+  u32 inverse = ~u32(x);
+#ifdef __CUDA_ARCH__
+  // ptxas 13.0 drops the sign in max(a, max(b, -c)) for sm_90, so it must not see a negation.
+  asm("not.b32 %0, %1;" : "=r"(inverse) : "r"(x));
+#endif
+  return int(inverse + 1);
+}
+
 DEVICE float power_of_two(int exponent) { return __uint_as_float((exponent + 127) << 23); }
 
 // Placed in a float, the fields of a code are its value times 2^(Bias - 127), subnormals included.
