@@ -197,6 +197,8 @@ class Block:
     alloc_fragment = alloc_shared
 
     def cast(self, value, dtype):
+        if dtype in INTEGERS and np.asarray(value).dtype.kind == "i":
+            return np.asarray(value).astype(INTEGERS[dtype]).astype(np.int64)
         values = np.asarray(value, np.float64)
         if dtype in INTEGERS:
             return convert(np.trunc(np.nan_to_num(values)), dtype).astype(np.int64)
