@@ -1,4 +1,4 @@
-"""Quantize to block-scaled formats and multiply in them, on CPUs and Hopper GPUs.
+"""Quantize to block-scaled formats and multiply in them, on CPUs and GPUs.
 
 w = microtile.quantize(weight, "mxfp4")  # [N, K]; blocks run along the last axis
 y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias

@@ -58,7 +58,7 @@ class CompiledKernel:
     def launch(self, arguments: Arguments, caller: Caller, /) -> None: ...
     def to_cpp(self, name: str | None) -> str: ...
     def binary(self) -> bytes:
-        """Needs NVRTC but no GPU. The log is compile.log, in the kernel's folder of the disk cache."""
+        """Needs the target's compiler but no GPU. Its log is in the kernel's folder of the disk cache."""
 
 # A stream, and a function of (shape, dtype, device) that returns a contiguous array with a data_ptr().
 Caller: TypeAlias = tuple[int, Callable[[tuple[int, ...], str, str], Any] | None]

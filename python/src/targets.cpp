@@ -30,7 +30,7 @@ nb::dict survey(const runtime::Backend& backend) {
       if (backend.runs_on(index))
         devices[to_string(Device{backend.kind, index}).c_str()] = platform.describe(index);
     }
-    if (devices.size() == 0) backend.check_device(0);
+    if (nb::len(devices) == 0) backend.check_device(0);
   });
   missing["compiler"] = obstacle(backend.toolchain);
   if (hardware(backend.target) == backend.target) missing["simulator"] = obstacle(sim::host_toolchain);
