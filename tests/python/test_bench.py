@@ -80,6 +80,7 @@ def test_rates_follow_from_the_time(results):
     assert not row["cold"]
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_quantization_error_is_that_of_the_format(results, device):
     formats = "float32,mxint8,mxfp8,nvfp4,mxfp4"
     rows = results(

@@ -23,7 +23,7 @@ PRODUCTS = {
     "multicast": (BF16, BF16, 250, 8456, 128, "multicast"),
     "tma_stores": (BF16, BF16, 140, 136, 192, "strip -> out: TMA"),
     "cp_async": (BF16, BF16, 40, 72, 330, "cp.async"),
-    "loads_and_stores": (BF16, "mxfp6_e3m2", 70, 73, 333, "loads and stores"),
+    "loads_and_stores": (BF16, "mxfp6_e3m2", 70, 73, 333, "2-byte loads and 16-byte stores"),
     "widened_a": ("nvfp4", "mxfp4", 20, 72, 288, "dequantize"),
     "float16": (F16, F16, 20, 72, 256, "f16.f16"),
     "terms": (F32, F16, 5, 72, 256, "split into bfloat16 terms"),
@@ -64,7 +64,7 @@ def test_quantize(sim, rng, format):
     assert_same_scaled(sim.get(mt.quantize(x, format)), oracle.quantize(x, format))
 
 
-@pytest.mark.parametrize(("format", "dtype"), zip(FORMATS, [F16, BF16, F32] * 3, strict=False))
+@pytest.mark.parametrize(("format", "dtype"), list(zip(FORMATS, [F16, BF16, F32] * 3, strict=False)))
 def test_dequantize(sim, format, dtype):
     q = every_code_under_every_scale(format)
     assert_same_bits(mt.dequantize(sim.put(q), dtype), oracle.dequantize(q, dtype))

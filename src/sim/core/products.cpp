@@ -16,9 +16,10 @@ namespace microtile::sim {
 namespace {
 
 constexpr int kLanes = 8;
-using Ints = std::int32_t __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-using Words = std::uint32_t __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-using Floats = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+using Ints [[gnu::vector_size(4 * kLanes), gnu::aligned(4), gnu::may_alias]] = std::int32_t;
+using Words [[gnu::vector_size(4 * kLanes), gnu::aligned(4), gnu::may_alias]] = std::uint32_t;
+using Floats [[gnu::vector_size(4 * kLanes), gnu::aligned(4), gnu::may_alias]] = float;
+static_assert(alignof(Ints) == 4 && sizeof(Ints) == 4 * kLanes, "compilers differ on where attributes count");
 // A function could not pass these between code for different processors.
 #define LANES(Vector, first) (*(Vector*)&(first))
 
