@@ -129,11 +129,12 @@ TEST_F(SimulatedFaults, AccessesMustStayInsideTheirArraysAndBeAligned) {
 }
 
 TEST_F(SimulatedFaults, DescriptorsMustBeInRange) {
+  const std::string before_coordinates = "a_map, shared_start + slot * 8 + 20480, ";
   EXPECT_THAT(fault_with("descriptor_start + ", "descriptor_start + 0x4000 + "),
               AllOf(HasSubstr(kGemm + "descriptor out of range"), HasSubstr("more than 14 bits")));
   EXPECT_THAT(fault_with("descriptor_start + ", "descriptor_start + 8 + "),
               HasSubstr("first line of its swizzle's pattern"));
-  EXPECT_THAT(fault_with(" * 128, 0);", " * 128 + 8, 0);"),
+  EXPECT_THAT(fault_with(before_coordinates, before_coordinates + "8 + "),
               HasSubstr(kCopyOfA + "misaligned access to a: a box must start"));
 }
 
