@@ -22,8 +22,8 @@ struct MmaSide {
 /// One row of a target's table of matrix instructions: acc[m, n] += first[m, k] * second[n, k], by a group of
 /// `threads`. It may stand for a small block of the hardware's instructions, which share their scale words.
 ///
-/// A tile's fragments repeat these layouts. Their registers count within the instruction first, then along their
-/// last axis (for the accumulator, along n), then along their rows.
+/// A tile's fragments repeat these layouts. Their registers count within the instruction first, then along
+/// their last axis (for the accumulator, along n), then along their rows.
 struct MmaInstruction {
   std::string name;
   MmaSide first;
@@ -31,7 +31,8 @@ struct MmaInstruction {
   DType sum;
   int m;
   int k;
-  /// `n` is any multiple of `n_step`: up to `n_max` if the second side is in shared memory, and else by repeats.
+  /// `n` is any multiple of `n_step`: up to `n_max` if the second side is in shared memory, and else by
+  /// repeats.
   int n_step;
   int n_max;
   int threads;

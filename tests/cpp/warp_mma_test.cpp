@@ -14,7 +14,11 @@ using testing::HasSubstr;
 struct Warp {
   Warp(MatrixType a_type, MatrixType b_type, ScaleType scale, int k, unsigned scale_word) {
     for (int lane = 0; lane < 32; ++lane) {
-      lanes[lane] = {{a_type, a[lane].data(), scale_word, 0, 0}, {b_type, b[lane].data(), scale_word, 0, 0}, scale, k, d[lane].data()};
+      lanes[lane] = {{a_type, a[lane].data(), scale_word, 0, 0},
+                     {b_type, b[lane].data(), scale_word, 0, 0},
+                     scale,
+                     k,
+                     d[lane].data()};
     }
   }
 
@@ -55,7 +59,8 @@ TEST(WarpMma, ReadsOnlyTheSelectedLanesAndBytes) {
   warp.lanes[23].b.scales = 0xFFFF827F;
   ASSERT_EQ(warp.multiply(), "");
   for (int lane = 0; lane < 32; ++lane) {
-    for (int reg = 0; reg < 4; ++reg) EXPECT_EQ(warp.d[lane][reg], lane == 14 && reg == 3 ? 3 * 4 * 1.5 * 8 : 0);
+    for (int reg = 0; reg < 4; ++reg)
+      EXPECT_EQ(warp.d[lane][reg], lane == 14 && reg == 3 ? 3 * 4 * 1.5 * 8 : 0);
   }
 }
 
@@ -88,12 +93,18 @@ TEST(WarpMma, RejectsWhatTheHardwareDoesNotDefine) {
     return warp.multiply();
   };
   constexpr MatrixType kNibbles = MatrixType::e2m1;
-  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 64, [](Warp& warp) { warp.lanes[0].a.byte = 1; }), HasSubstr("selectors {1, 0} for the scales of a"));
-  EXPECT_THAT(fault(kNibbles, ScaleType::ue4m3, 64, [](Warp& warp) { warp.lanes[0].b.byte = 2; }), HasSubstr("selectors {2, 0} for the scales of b"));
-  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 32, [](Warp& warp) { warp.lanes[0].a.lanes = 2; }), HasSubstr("selectors {0, 2} for the scales of a"));
-  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 32, [](Warp& warp) { warp.a[7][2] = 0x0200; }), HasSubstr("the byte 0x02 holds e2m1 and has padding bits set"));
-  EXPECT_THAT(fault(MatrixType::e3m2, ScaleType::ue8m0, 32, [](Warp& warp) { warp.b[9][1] = 0x41; }), HasSubstr("padding bits"));
-  EXPECT_THAT(fault(kNibbles, ScaleType::ue4m3, 64, [](Warp& warp) { warp.lanes[4].b.scales = 0xB8; }), HasSubstr("the scale 0xb8 is negative"));
+  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 64, [](Warp& warp) { warp.lanes[0].a.byte = 1; }),
+              HasSubstr("selectors {1, 0} for the scales of a"));
+  EXPECT_THAT(fault(kNibbles, ScaleType::ue4m3, 64, [](Warp& warp) { warp.lanes[0].b.byte = 2; }),
+              HasSubstr("selectors {2, 0} for the scales of b"));
+  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 32, [](Warp& warp) { warp.lanes[0].a.lanes = 2; }),
+              HasSubstr("selectors {0, 2} for the scales of a"));
+  EXPECT_THAT(fault(kNibbles, ScaleType::ue8m0, 32, [](Warp& warp) { warp.a[7][2] = 0x0200; }),
+              HasSubstr("the byte 0x02 holds e2m1 and has padding bits set"));
+  EXPECT_THAT(fault(MatrixType::e3m2, ScaleType::ue8m0, 32, [](Warp& warp) { warp.b[9][1] = 0x41; }),
+              HasSubstr("padding bits"));
+  EXPECT_THAT(fault(kNibbles, ScaleType::ue4m3, 64, [](Warp& warp) { warp.lanes[4].b.scales = 0xB8; }),
+              HasSubstr("the scale 0xb8 is negative"));
   EXPECT_THAT(fault(MatrixType::e4m3, ScaleType::ue8m0, 64, [](Warp&) {}), HasSubstr("no block-scaled form"));
 }
 

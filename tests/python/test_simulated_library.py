@@ -1,4 +1,4 @@
-"""A sample of the library's Hopper kernels, on sim:sm90 and against a GPU. `-m sim` runs every other test there."""
+"""A sample of the library's Hopper kernels, on sim:sm90 and against a GPU. `-m sim` runs the rest."""
 
 import numpy as np
 import pytest

@@ -5,10 +5,10 @@ import runpy
 from pathlib import Path
 
 import pytest
-from microtile._disassembly import disassemble
 
 import microtile as mt
 import operands
+from microtile._disassembly import disassemble
 
 BF16, F32 = "bfloat16", "float32"
 SHARED_BYTES = 101376

@@ -13,7 +13,8 @@ Emitter::Emitter(const Kernel& lowered, int warp_size)
       where(lowered.where),
       out([this](const Expr& load) { return read_element(*this, load); }, where),
       written(accesses(lowered.body).writes) {
-  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) slots.push_back(out.verbatim(out.fresh_name("slot")));
+  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring)
+    slots.push_back(out.verbatim(out.fresh_name("slot")));
 }
 
 Expr Emitter::slot_of(const Buffer& tile) const {

@@ -41,20 +41,21 @@ MmaInstruction wgmma(std::string_view name, DType operand, int promote_every = 0
   const auto rows = [](int stride) {
     return std::vector{thread_digit(8, 4), register_digit(2, stride), thread_digit(4, 32)};
   };
-  const RegisterLayout first{{rows(per_word), {register_digit(per_word, 1), thread_digit(4, 1), register_digit(2, 2 * per_word)}}};
+  const RegisterLayout first{
+      {rows(per_word), {register_digit(per_word, 1), thread_digit(4, 1), register_digit(2, 2 * per_word)}}};
   MmaInstruction row{.name = std::string(name),
-          .first = {operand, first},
-          .second = {operand},
-          .sum = DType::float32,
-          .m = 64,
-          .k = 8 * per_word,
-          .n_step = 8,
-          .n_max = 256,
-          .threads = kWarpgroupSize,
-          .accumulator = {{rows(2), {register_digit(2, 1), thread_digit(4, 1)}}},
-          .promote_every = promote_every,
-          .reads = has_descriptor,
-          .widens = true};
+                     .first = {operand, first},
+                     .second = {operand},
+                     .sum = DType::float32,
+                     .m = 64,
+                     .k = 8 * per_word,
+                     .n_step = 8,
+                     .n_max = 256,
+                     .threads = kWarpgroupSize,
+                     .accumulator = {{rows(2), {register_digit(2, 1), thread_digit(4, 1)}}},
+                     .promote_every = promote_every,
+                     .reads = has_descriptor,
+                     .widens = true};
   if (is_integer(operand)) {
     // Past 32, these come only in every other width.
     row.sum = DType::int32;
@@ -74,8 +75,8 @@ std::string ptx_name(const MmaInstruction& instruction, int n) {
 std::string wrapper(Emitter& emitter, const MmaInstruction& instruction, const Region& a, const Region& b) {
   const int n = b.shape[0];
   const bool from_registers = a.buffer->space == Space::fragment;
-  const std::string function =
-      fmt::format("wgmma<{}, {}, {}, {}>", n, c_type(instruction.first.type.dtype()), is_turned(a), is_turned(b));
+  const std::string function = fmt::format("wgmma<{}, {}, {}, {}>", n, c_type(instruction.first.type.dtype()),
+                                           is_turned(a), is_turned(b));
   const int sums = n / 2;
   std::vector<std::string> numbers;
   std::vector<std::string> constraints;
