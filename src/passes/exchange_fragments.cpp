@@ -92,6 +92,8 @@ class Exchanger {
     return block;
   }
 
+  void note_written(const Buffer& fragment) { written_whole_.push_back(fragment); }
+
   /// A fragment that is written a part at a time goes to shared memory whole, so it must start with a value.
   Block first_values(Location where) const {
     Block block;
@@ -161,6 +163,7 @@ class Exchanger {
 Kernel exchange_fragments(Kernel kernel, int warp) {
   Exchanger exchanger(kernel, warp);
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
+    if (const auto* mma = stmt.as<Mma>()) exchanger.note_written(mma->acc.buffer);
     if (auto* map = stmt.as<Map>()) return exchanger.lower(std::move(*map), stmt.where);
     if (auto* reduce = stmt.as<Reduce>()) return exchanger.lower(std::move(*reduce), stmt.where);
     if (auto* role = stmt.as<RoleBody>(); role != nullptr && role->role == Role::compute) {

@@ -165,8 +165,12 @@ class Scheduler {
   /// Finishes the body of `loop`, and returns what must follow the loop.
   Block finish_loop(For& loop) {
     const auto first = std::find_if(result_.begin(), result_.end(), is_mma);
+    // ptxas takes sums that the next iteration overwrites for dead, and reuses their registers while in
+    // flight.
+    const auto clears = [](const Stmt& stmt) { return is_mma(stmt) && stmt.as<Mma>()->clear; };
     // With one stage, the next slot cannot fill until this one is released.
     if (!pending_ || !loop.ring || kernel_.rings[*loop.ring].stages < 2 ||
+        std::any_of(first, result_.end(), clears) ||
         first->as<Mma>()->acc.buffer != pending_->as<Mma>()->acc.buffer ||
         std::any_of(result_.begin(), first,
                     [&](const Stmt& stmt) { return must_wait_for(*pending_, stmt); })) {

@@ -41,8 +41,8 @@ ir::Kernel stream_tiles(ir::Kernel kernel, const CopyPredicate& is_bulk);
 ir::Kernel multicast_loads(ir::Kernel kernel);
 
 /// Rewrites copies into maps and reductions, except where targets have better ways: the load role's, the
-/// stores that `is_bulk` accepts, and those that decode a scaled tile into the register operand of an
-/// instruction.
+/// stores and the loads into rings that `is_bulk` accepts, and those that decode a scaled tile into the
+/// register operand of an instruction.
 ir::Kernel expand_copies(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
 /// The maps and reductions that do a copy, other than one between scaled regions.

@@ -212,6 +212,16 @@ TEST_F(Lowering, KeepsAProductInFlightWhileTheNextSlotIsAwaited) {
   EXPECT_EQ(outline(kernel), "if; for; wait 0; mma; mma_wait 1; release_previous 0; mma_wait 0");
 }
 
+TEST_F(Lowering, LeavesNothingInFlightThatTheNextIterationOverwrites) {
+  const ir::Kernel kernel = lower([&] {
+    for (const Expr& k : T::Pipelined(4, {.num_stages = 3})) {
+      T::copy(in.at({0, k * 64}), a);
+      T::gemm(a, a, acc, {.transpose_B = true, .clear_accum = true});
+    }
+  });
+  EXPECT_EQ(outline(kernel), "for; wait 0; mma; mma_wait 0; release 0");
+}
+
 TEST_F(Lowering, ReleasesALoneSlotBeforeItWaitsAgain) {
   EXPECT_EQ(outline(lower([&] { main_loop(1); })), "for; wait 0; mma; mma_wait 0; release 0");
 }
