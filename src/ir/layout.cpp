@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "ir/buffer.hpp"
@@ -70,8 +71,9 @@ Expr swizzle(const SharedLayout& layout, const Expr& row) {
 
 /// The index along a tiled axis of what lies `distance` into its tile number `tile`.
 Expr tiled_index(const AxisTiling& tiling, Expr tile, const Expr& distance) {
-  for (auto digit = tiling.rbegin(); digit != tiling.rend(); ++digit)
-    tile = tile * digit->extent + distance / digit->stride % digit->extent;
+  std::for_each(tiling.rbegin(), tiling.rend(), [&](const MemoryDigit& digit) {
+    tile = tile * digit.extent + distance / digit.stride % digit.extent;
+  });
   return tile;
 }
 

@@ -15,6 +15,7 @@ using Axis = GemmTiles::Axis;
 constexpr int kStreamingRows = 64;
 /// The compiler reorders K for this many rows, which takes a second copy of their tile.
 constexpr int kReorderedRows = 16;
+constexpr int kTallestRows = 256;
 constexpr int kWarpgroupRows = 64;
 constexpr int kWarpgroupThreads = 128;
 /// What is left for tiles after barriers and the epilogue's vectors.
@@ -50,8 +51,10 @@ class Chooser {
     }
     GemmTiles tiles = best.value();
     tiles.persistent = tiles.splits_along(Axis::k) == 1;
-    // TMA is slow to fill the rows past an edge: a tile that lies half outside takes a third longer.
-    tiles.backs_up = b_.is_scaled() && !out_.is_scaled() && problem_.total_rows > kStreamingRows;
+    // TMA is slow to fill the rows past an edge: a tile that lies half outside takes a third longer. The
+    // tallest tile has no register to spare for this.
+    tiles.backs_up =
+        b_.is_scaled() && !out_.is_scaled() && problem_.total_rows > kStreamingRows && tiles.m < kTallestRows;
     return tiles;
   }
 
@@ -90,7 +93,7 @@ class Chooser {
     if (b_.is_scaled()) shapes.insert(shapes.end(), {{kStreamingRows, 128}, {kStreamingRows, 64}});
     // Neighbours fetch the larger operand once for both.
     if (has_room && terms(b_) > 0) {
-      shapes.push_back({.m = 256, .n = 128, .splits = 2, .split_axis = Axis::n});
+      shapes.push_back({.m = kTallestRows, .n = 128, .splits = 2, .split_axis = Axis::n});
       if (channels_ > kNarrowChannels)
         shapes.push_back({.m = 192, .n = 128, .splits = 2, .split_axis = Axis::n});
     }

@@ -14,11 +14,12 @@ Substitution find_uses(const Expr& expr) {
   std::vector<Expr> nodes;
   visit(expr, [&](const Expr& node) { nodes.push_back(node); });
   Substitution used = {{expr.get(), constant(DType::boolean, 1)}};
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const Op op = (*node)->op;
-    const std::vector<Expr>& args = (*node)->args;
+  std::reverse(nodes.begin(), nodes.end());
+  for (const Expr& node : nodes) {
+    const Op op = node->op;
+    const std::vector<Expr>& args = node->args;
     for (std::size_t arg = 0; arg < args.size(); ++arg) {
-      Expr when = used.at(node->get());
+      Expr when = used.at(node.get());
       if (arg == 1 && (op == Op::select || op == Op::logical_and)) when = when && args[0];
       if (arg == 2 ? op == Op::select : arg == 1 && op == Op::logical_or) when = when && !args[0];
       Expr& known = used[args[arg].get()];

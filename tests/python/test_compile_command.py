@@ -24,7 +24,7 @@ def scale(X, Y, Bias=None, *, rows=16, relu=False):
         tile = T.alloc_shared((rows, 64), X.dtype)
         T.copy(X[i * rows, 0], tile)
         if X.dtype.is_scaled:
-            T.dequantize(tile, Y[i * rows, 0])
+            T.dequantize(X[i * rows : i * rows + rows, 0:64], Y[i * rows, 0])
         else:
             T.copy(tile, Y[i * rows, 0], scale=FACTOR, relu=relu)
 

@@ -6,7 +6,8 @@
 #include <limits>
 
 // Most of a simulation's time goes here.
-#ifdef __x86_64__
+// GCC 12 crashes on clones under its sanitizers.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
 #define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
 #else
 #define WIDEST_VECTORS
