@@ -52,7 +52,7 @@ void expect_each_line_is_needed(const CompiledKernel& kernel, const std::vector<
 TEST(SimulatedWaits, DoubleBufferedGemm) {
   constexpr int kTile = 64;
   constexpr int kSteps = 5;
-  const Program program("matmul", [](T::Buffer a, T::Buffer b, T::Buffer c) {
+  const Program program("matmul", [](const T::Buffer& a, const T::Buffer& b, const T::Buffer& c) {
     const T::Kernel block({1});
     const T::Buffer a_tile = T::alloc_shared({kTile, kTile}, a.dtype());
     const T::Buffer b_tile = T::alloc_shared({kTile, kTile}, b.dtype());

@@ -6,8 +6,7 @@
 #include <limits>
 
 // Most of a simulation's time goes here.
-// GCC 12 crashes on clones under its sanitizers.
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+#ifdef __x86_64__
 #define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
 #else
 #define WIDEST_VECTORS
