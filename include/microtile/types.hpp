@@ -92,8 +92,22 @@ enum class ScaleLayout : std::uint8_t { row_major, nvidia_128x4, amd_32x8, ascen
 enum class Precision : std::uint8_t { highest, high, fast };
 enum class Activation : std::uint8_t { none, relu, gelu, silu };
 /// A simulator, such as "sim:sm90", runs its target's generated source on the host. "sm90:sm120" runs
-/// sm120's on a Hopper GPU, with a model in place of the block-scaled instruction.
-enum class Target : std::uint8_t { cpu, sm90, sm120, gfx950, sim_sm90, sim_sm120, sim_gfx950, sm90_sm120 };
+/// sm120's on a Hopper GPU, with a model in place of the block-scaled instruction. "ascend950" is written in
+/// AscendC, and "ascend950-pto" in PTO.
+enum class Target : std::uint8_t {
+  cpu,
+  sm90,
+  sm120,
+  gfx950,
+  sim_sm90,
+  sim_sm120,
+  sim_gfx950,
+  sm90_sm120,
+  ascend950,
+  sim_ascend950,
+  ascend950_pto,
+  sim_ascend950_pto
+};
 
 /// The target whose source this one runs: what follows the colon in its name, or else itself.
 Target hardware(Target target);

@@ -50,8 +50,9 @@ constexpr Names<4> kScaleRules = {"floor", "ceil", "even", "rceil"};
 constexpr Names<4> kScaleLayouts = {"row_major", "nvidia_128x4", "amd_32x8", "ascend_zz"};
 constexpr Names<3> kPrecisions = {"highest", "high", "fast"};
 constexpr Names<4> kActivations = {"none", "relu", "gelu", "silu"};
-constexpr Names<8> kTargets = {"cpu",      "sm90",      "sm120",      "gfx950",
-                               "sim:sm90", "sim:sm120", "sim:gfx950", "sm90:sm120"};
+constexpr Names<12> kTargets = {"cpu",       "sm90",          "sm120",         "gfx950",
+                                "sim:sm90",  "sim:sm120",     "sim:gfx950",    "sm90:sm120",
+                                "ascend950", "sim:ascend950", "ascend950-pto", "sim:ascend950-pto"};
 
 template <class Rows>
 std::vector<std::string_view> names_of(const Rows& rows) {
