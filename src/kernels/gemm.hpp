@@ -18,7 +18,7 @@ struct GemmProblem {
   /// float32, one for each row of `a` and of `b`: [B, M] and [B or 1, N].
   std::optional<Tensor> a_factor;
   std::optional<Tensor> b_factor;
-  /// [N]
+  /// [N], or [B, N] with a row for each matrix of `b`.
   std::optional<Tensor> bias;
   Activation activation = Activation::none;
   bool accumulate = false;

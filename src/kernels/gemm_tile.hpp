@@ -1,0 +1,48 @@
+// One tile of a product: the loop over K, the epilogue and the store. A program says only where its tiles
+// lie.
+#pragma once
+
+#include <string>
+
+#include "kernels/gemm_program.hpp"
+
+namespace microtile::kernels {
+
+/// The constants of a tile's work.
+struct TileRecipe {
+  TileRecipe(const GemmProblem& problem, const GemmTiles& tiles)
+      : tiles(tiles),
+        activation(problem.activation),
+        accumulate(problem.accumulate),
+        precision(problem.precision) {}
+
+  /// Tells apart any two that differ.
+  std::string describe() const;
+
+  GemmTiles tiles;
+  Activation activation;
+  bool accumulate;
+  Precision precision;
+};
+
+/// Where a tile of the output starts.
+struct TilePlace {
+  language::Expr batch;
+  language::Expr b_batch;
+  language::Expr row;
+  language::Expr column;
+  /// If defined, the rows from here on belong to another tile.
+  language::Expr end_row;
+  /// If defined and true, nothing is multiplied and the result is zero, whatever the operands hold.
+  language::Expr is_blank;
+};
+
+struct GemmTile : TileRecipe {
+  /// As in GemmProblem.
+  language::Buffer a, b, out, a_factor, b_factor, bias;
+
+  /// Traces the work of one of the splits that share the block at `at`.
+  void compute(const TilePlace& at, const language::Expr& split) const;
+};
+
+}  // namespace microtile::kernels
