@@ -4,9 +4,9 @@ namespace microtile::kernels {
 
 void gemm(const Queue& queue, const GemmProblem& problem) {
   switch (queue.target()) {
-    case Target::cpu: return gemm_cpu(queue, problem);
-    case Target::sm120: return gemm_sm120(queue, problem);
-    case Target::gfx950: return gemm_gfx950(queue, problem);
+    case Target::cpu: return launch_gemm(queue, problem, choose_cpu_tiles(problem, queue.num_cores()));
+    case Target::sm120: return launch_gemm(queue, problem, choose_sm120_tiles(queue, problem));
+    case Target::gfx950: return launch_gemm(queue, problem, choose_gfx950_tiles(queue, problem));
     default: return gemm_sm90(queue, problem);
   }
 }

@@ -8,8 +8,10 @@ bool has_adjacent_columns(const Operand& operand) {
   return (dense != nullptr ? *dense : std::get<ScaledTensor>(operand).data()).strides().back() == 1;
 }
 
-/// Rows past the edge of a tile cost next to nothing on the CPU, so few shapes serve every M.
-GemmTiles choose_tiles(const GemmProblem& problem, int num_cores) {
+}  // namespace
+
+// Rows past the edge of a tile cost next to nothing on the CPU, so few shapes serve every M.
+GemmTiles choose_cpu_tiles(const GemmProblem& problem, int num_cores) {
   const std::int64_t rows = problem.total_rows;
   // A large tile decodes each operand fewer times, but every thread needs several to finish with the others.
   // The two have one depth and so give the same bits, whatever the number of threads.
@@ -29,12 +31,6 @@ GemmTiles choose_tiles(const GemmProblem& problem, int num_cores) {
   }
   constexpr GemmTiles kMedium{.m = 64, .n = 128, .k = 256};
   return rows <= kMedium.m ? kMedium : either({.m = 256, .n = 256, .k = 256}, kMedium);
-}
-
-}  // namespace
-
-void gemm_cpu(const Queue& queue, const GemmProblem& problem) {
-  launch_gemm(queue, problem, choose_tiles(problem, queue.num_cores()));
 }
 
 }  // namespace microtile::kernels

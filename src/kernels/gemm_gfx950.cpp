@@ -23,18 +23,19 @@ bool has_amd_scales(const Operand& operand) {
 
 }  // namespace
 
-void gemm_gfx950(const Queue& queue, const GemmProblem& problem) {
+GemmTiles choose_gfx950_tiles(const Queue& queue, const GemmProblem& problem) {
   // With fewer than three stages, a wait leaves no load under way.
-  gemm_native(queue, problem,
-              {.obstacle = obstacle,
-               .shared_bytes = 160 * 1024,
-               .threads = 256,
-               .least_sums = 16,
-               .wanted_stages = 3,
-               .least_stages = 3,
-               .most_stages = 4,
-               .scales_per_step = has_amd_scales(problem.a) || has_amd_scales(problem.b) ? 8 : 4,
-               .persistent = false});
+  return choose_native_tiles(
+      queue, problem,
+      {.obstacle = obstacle,
+       .shared_bytes = 160 * 1024,
+       .threads = 256,
+       .least_sums = 16,
+       .wanted_stages = 3,
+       .least_stages = 3,
+       .most_stages = 4,
+       .scales_per_step = has_amd_scales(problem.a) || has_amd_scales(problem.b) ? 8 : 4,
+       .persistent = false});
 }
 
 }  // namespace microtile::kernels

@@ -85,7 +85,7 @@ class Chooser {
 
 }  // namespace
 
-void gemm_native(const Queue& queue, const GemmProblem& problem, const NativeGpu& gpu) {
+GemmTiles choose_native_tiles(const Queue& queue, const GemmProblem& problem, const NativeGpu& gpu) {
   const Type a = type_of(problem.a);
   const Type b = type_of(problem.b);
   const std::string obstacle = a.is_scaled() && b.is_scaled()
@@ -94,7 +94,7 @@ void gemm_native(const Queue& queue, const GemmProblem& problem, const NativeGpu
   if (!obstacle.empty() && (a.is_scaled() || b.is_scaled()))
     queue.note("decodes to bfloat16 and runs on the 16-bit matrix unit: " + obstacle);
   note_terms(queue, problem);
-  launch_gemm(queue, problem, Chooser(problem, gpu, obstacle.empty()).choose(queue.num_cores()));
+  return Chooser(problem, gpu, obstacle.empty()).choose(queue.num_cores());
 }
 
 }  // namespace microtile::kernels

@@ -26,6 +26,6 @@ struct NativeGpu {
   bool persistent;
 };
 
-void gemm_native(const Queue& queue, const GemmProblem& problem, const NativeGpu& gpu);
+GemmTiles choose_native_tiles(const Queue& queue, const GemmProblem& problem, const NativeGpu& gpu);
 
 }  // namespace microtile::kernels

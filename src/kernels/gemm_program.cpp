@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "kernels/gemm_tile.hpp"
 
 namespace microtile::kernels {
@@ -13,15 +11,11 @@ namespace T = language;
 using T::Buffer;
 using T::Expr;
 
-/// Tiles are walked in bands of about this many rows, so that the operands of one wave stay in cache.
-constexpr int kBandRows = 2048;
-
 struct GemmProgram : GemmTile {
   Buffer a_marks, b_marks;
   bool takes_marked;
 
   Expr down() const { return T::ceildiv(a.shape(1), tiles.block_rows()); }
-  Expr across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }
 
   void trace() const {
     const Expr count = out.shape(0) * down() * across();
@@ -34,15 +28,11 @@ struct GemmProgram : GemmTile {
   }
 
   TilePlace place(const Expr& tile) const {
-    const int band = std::max(kBandRows / tiles.block_rows(), 1);
     const Expr batch = T::let("batch", tile / (down() * across()));
-    const Expr in_matrix = T::let("in_matrix", tile - batch * (down() * across()));
-    const Expr band_start = T::let("band_start", in_matrix / (across() * band) * band);
-    const Expr band_size = T::let("band_size", T::min(down() - band_start, band));
-    const Expr in_band = T::let("in_band", in_matrix - band_start * across());
-    return {batch, T::let("b_batch", T::min(batch, b.shape(0) - 1)),
-            T::let("first_row", (band_start + in_band % band_size) * tiles.block_rows()),
-            T::let("first_column", in_band / band_size * tiles.block_columns())};
+    TilePlace at = corner(T::let("in_matrix", tile - batch * (down() * across())), down());
+    at.batch = batch;
+    at.b_batch = T::let("b_batch", T::min(batch, b.shape(0) - 1));
+    return at;
   }
 
   Expr is_marked(const TilePlace& at) const {

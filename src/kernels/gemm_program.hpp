@@ -52,10 +52,12 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
 /// Says which dense operands a GPU multiplies as several bfloat16 terms.
 void note_terms(const Queue& queue, const GemmProblem& problem);
 
-// Each target's choice of tiles and pre-passes.
-void gemm_cpu(const Queue& queue, const GemmProblem& problem);
+// The tiles of the targets whose plan is one kernel. Those for GPUs note any slower path.
+GemmTiles choose_cpu_tiles(const GemmProblem& problem, int num_cores);
+GemmTiles choose_sm120_tiles(const Queue& queue, const GemmProblem& problem);
+GemmTiles choose_gfx950_tiles(const Queue& queue, const GemmProblem& problem);
+
+/// Chooses pre-passes as well as tiles.
 void gemm_sm90(const Queue& queue, const GemmProblem& problem);
-void gemm_sm120(const Queue& queue, const GemmProblem& problem);
-void gemm_gfx950(const Queue& queue, const GemmProblem& problem);
 
 }  // namespace microtile::kernels

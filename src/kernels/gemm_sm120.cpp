@@ -17,15 +17,15 @@ std::string obstacle(const Format& a, const Format& b) {
 
 }  // namespace
 
-void gemm_sm120(const Queue& queue, const GemmProblem& problem) {
-  gemm_native(queue, problem,
-              {.obstacle = obstacle,
-               .shared_bytes = 99 * 1024,
-               .threads = 256,
-               .wanted_stages = 3,
-               .most_stages = 6,
-               .scales_per_step = 4,
-               .persistent = true});
+GemmTiles choose_sm120_tiles(const Queue& queue, const GemmProblem& problem) {
+  return choose_native_tiles(queue, problem,
+                             {.obstacle = obstacle,
+                              .shared_bytes = 99 * 1024,
+                              .threads = 256,
+                              .wanted_stages = 3,
+                              .most_stages = 6,
+                              .scales_per_step = 4,
+                              .persistent = true});
 }
 
 }  // namespace microtile::kernels

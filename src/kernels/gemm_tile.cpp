@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <numbers>
 
@@ -13,6 +14,9 @@ using T::Buffer;
 using T::Expr;
 
 using Axis = GemmTiles::Axis;
+
+/// Tiles are walked in bands of about this many rows, so that the operands of one wave stay in cache.
+constexpr int kBandRows = 2048;
 
 struct Place : TilePlace {
   /// The rows before this belong to another tile.
@@ -115,20 +119,22 @@ struct Tracer : GemmTile {
   }
 
   void store(const Buffer& acc, const Place& at) const {
-    const auto destination = [&](int column) { return out.at({at.batch, at.row, at.column + column}); };
+    const T::Region destination = out.at({at.batch, at.row, at.column});
+    const auto own_part = [&](const Buffer& tile) {
+      return at.end_row.defined() ? tile[{{0, T::min(at.end_row - at.row, tiles.m)}}] : T::Region(tile);
+    };
     if (out.dtype().is_scaled()) {
       // A block of the accumulator may be spread over several warps.
       const Buffer gathered = T::alloc_shared({tiles.m, tiles.n}, DType::float32, "gathered");
       T::copy(acc, gathered);
-      if (!at.end_row.defined()) return T::quantize(gathered, destination(0));
-      return T::quantize(gathered[{{0, at.end_row - at.row}}], destination(0));
+      return T::quantize(own_part(gathered), destination);
     }
-    if (tiles.backs_up || at.end_row.defined()) {
+    if (tiles.backs_up) {
       for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n}))
         out(at.batch, own_row(at, at.row + i), at.column + j) = acc(i, j);
       return;
     }
-    if (tiles.store_n == 0) return T::copy(acc, destination(0));
+    if (tiles.store_n == 0) return T::copy(own_part(acc), destination);
     // One fills while the other drains.
     const std::vector<int> shape = {tiles.m, tiles.store_n};
     const std::array strips = {T::alloc_shared(shape, out.dtype(), "strip"),
@@ -157,6 +163,17 @@ std::string TileRecipe::describe() const {
   if (activation != Activation::none) text += fmt::format(" activation={}", name(activation));
   if (accumulate) text += " accumulate";
   return text;
+}
+
+Expr GemmTile::across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }
+
+TilePlace GemmTile::corner(const Expr& number, const Expr& down) const {
+  const int band = std::max(kBandRows / tiles.block_rows(), 1);
+  const Expr band_start = T::let("band_start", number / (across() * band) * band);
+  const Expr band_size = T::let("band_size", T::min(down - band_start, band));
+  const Expr in_band = T::let("in_band", number - band_start * across());
+  return {.row = T::let("first_row", (band_start + in_band % band_size) * tiles.block_rows()),
+          .column = T::let("first_column", in_band / band_size * tiles.block_columns())};
 }
 
 void GemmTile::compute(const TilePlace& at, const Expr& split) const { Tracer{*this}.trace({at}, split); }

@@ -31,7 +31,7 @@ struct TilePlace {
   language::Expr b_batch;
   language::Expr row;
   language::Expr column;
-  /// If defined, the rows from here on belong to another tile.
+  /// If defined, the rows from here on belong to another tile. `store_n` must then be zero.
   language::Expr end_row;
   /// If defined and true, nothing is multiplied and the result is zero, whatever the operands hold.
   language::Expr is_blank;
@@ -41,6 +41,10 @@ struct GemmTile : TileRecipe {
   /// As in GemmProblem.
   language::Buffer a, b, out, a_factor, b_factor, bias;
 
+  /// How many blocks cover a row of the result.
+  language::Expr across() const;
+  /// The first row and column of a matrix's block by its number, where `down` blocks cover a column.
+  TilePlace corner(const language::Expr& number, const language::Expr& down) const;
   /// Traces the work of one of the splits that share the block at `at`.
   void compute(const TilePlace& at, const language::Expr& split) const;
 };

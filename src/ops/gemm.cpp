@@ -4,11 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
-#include <string_view>
 
 #include "microtile/ops.hpp"
 #include "ops/batching.hpp"
-#include "ops/overlap.hpp"
+#include "ops/product.hpp"
 #include "ops/support.hpp"
 #include "runtime/shapes.hpp"
 
@@ -23,39 +22,11 @@ std::int64_t num_rows(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies<>());
 }
 
-/// Calls `visit` on each array behind an operand.
-template <class Visit>
-void for_each_array(const Operand& operand, const Visit& visit) {
-  if (const auto* dense = std::get_if<Tensor>(&operand)) return visit(*dense);
-  const auto& q = std::get<ScaledTensor>(operand);
-  visit(q.data());
-  visit(q.scales());
-  if (q.global_scale()) visit(*q.global_scale());
-}
-
-void check_device(std::string_view argument, Device device, const Operand& a) {
-  if (device != device_of(a)) {
-    reject("{} is on {} but a is on {}: they must share a device", argument, to_string(device),
-           to_string(device_of(a)));
-  }
-}
-
-void check_operand(std::string_view argument, const Operand& operand) {
-  if (const auto* dense = std::get_if<Tensor>(&operand)) return check_float(argument, dense->dtype());
-  if (const int axis = std::get<ScaledTensor>(operand).axis(); axis != -1) {
-    reject("{0} has its blocks along axis {1}, but gemm needs them along the last axis: pass {0}.T", argument,
-           axis);
-  }
-}
-
 /// As in matmul: the axes of `a` before its rows broadcast against the batch of `b`.
 Shape result_shape(const Shape& a, const Shape& b) {
   if (a.empty()) reject("a must be [..., M, K] or [K], got shape []");
   if (b.size() != 2 && b.size() != 3) reject("b must be [N, K] or [B, N, K], got shape {}", b);
-  if (a.back() != b.back()) {
-    reject("a of shape {} has K = {}, but b of shape {} has K = {}: their last axes must match", a, a.back(),
-           b, b.back());
-  }
+  check_depths(a, b);
   Shape result = a;
   result.back() = b[b.size() - 2];
   if (b.size() == 2) return result;
@@ -70,64 +41,12 @@ Shape result_shape(const Shape& a, const Shape& b) {
   return result;
 }
 
-Type result_type(const Operand& a, const GemmOptions& options) {
-  const Type usual = std::holds_alternative<Tensor>(a) ? type_of(a) : DType::float32;
-  const Type type = options.out_dtype.value_or(options.out ? type_of(*options.out) : usual);
-  const std::string_view argument = options.out_dtype ? "out_dtype" : "out";
-  if (!type.is_scaled()) {
-    check_float(argument, type.dtype());
-  } else if (type.format().two_level) {
-    reject(
-        "{0} cannot be {1}, whose tensor factor depends on the whole result: call quantize on a dense result",
-        argument, type.name());
-  }
-  return type;
-}
-
 void check_bias(const Tensor& bias, const Operand& a, std::int64_t n) {
   check_float("bias", bias.dtype());
   if (bias.rank() != 1 || bias.shape()[0] != n) {
     reject("bias must have shape [{}], one value for each row of b, got {}", n, bias.shape());
   }
   check_device("bias", bias.device(), a);
-}
-
-/// Blocks write their part of `out` while others still read, so it may share memory with nothing.
-void check_out_memory(const Operand& a, const Operand& b, const GemmOptions& options) {
-  for_each_array(*options.out, [&](const Tensor& written) {
-    if (may_overlap_itself(written)) {
-      reject("out must not have overlapping elements, got shape {} with strides {}", written.shape(),
-             written.strides());
-    }
-    const auto check_apart = [&](std::string_view argument, const Tensor& read) {
-      if (may_overlap(written, read))
-        reject("out overlaps {}: it must not share memory with an input", argument);
-    };
-    for_each_array(a, [&](const Tensor& read) { check_apart("a", read); });
-    for_each_array(b, [&](const Tensor& read) { check_apart("b", read); });
-    if (options.bias) check_apart("bias", *options.bias);
-  });
-  const auto* scaled = std::get_if<ScaledTensor>(&*options.out);
-  if (scaled != nullptr && may_overlap(scaled->data(), scaled->scales())) {
-    reject("the data and scales of out overlap: they must not share memory");
-  }
-}
-
-void check_out(const Operand& a, const Operand& b, const GemmOptions& options, const Shape& shape,
-               Type type) {
-  if (!options.out) {
-    if (options.accumulate) reject("accumulate needs an out to add to");
-    return;
-  }
-  const Operand& out = *options.out;
-  if (type_of(out).name() != type.name()) {
-    reject<TypeError>("out is {} but out_dtype is {}: they must match", type_of(out).name(), type.name());
-  }
-  if (shape_of(out) != shape) reject("out must have the result's shape {}, got {}", shape, shape_of(out));
-  check_operand("out", out);
-  check_device("out", device_of(out), a);
-  if (options.accumulate && type.is_scaled()) reject("accumulate needs a dense out, got {}", type.name());
-  check_out_memory(a, b, options);
 }
 
 /// A vector times a batch gives [B, N], which the kernels write as B matrices of one row.
@@ -143,15 +62,6 @@ Operand as_single_rows(const Operand& out) {
            name(q.scale_layout()));
   }
   return ScaledTensor(spread(q.data()), spread(q.scales()), q.format(), {q.shape()[0], 1, q.shape()[1]});
-}
-
-Operand view(const Piece& piece, const Operand& operand, Use use) {
-  return std::visit([&](const auto& tensor) -> Operand { return piece.of(tensor, use); }, operand);
-}
-
-std::optional<Tensor> factor(const Piece& piece, const Operand& operand, Use use) {
-  const auto* scaled = std::get_if<ScaledTensor>(&operand);
-  return scaled != nullptr ? piece.factor_of(*scaled, use) : std::nullopt;
 }
 
 void launch(const Queue& queue, const Operand& a, const Operand& b, const Operand& out,
@@ -178,11 +88,6 @@ void launch(const Queue& queue, const Operand& a, const Operand& b, const Operan
                           .total_rows = rows / matrices,
                           .total_matrices = matrices});
   });
-}
-
-Operand make_output(const Queue& queue, const Shape& shape, Type type) {
-  if (type.is_scaled()) return scaled_output(queue, type.format(), shape);
-  return queue.output(shape, type.dtype());
 }
 
 Operand run_gemm(const Operand& a, const Operand& b, const GemmOptions& options, Explanation* explanation) {
