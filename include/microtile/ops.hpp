@@ -27,7 +27,7 @@ struct DequantizeOptions {
 };
 
 struct GemmOptions {
-  /// [N].
+  /// [N]; for grouped_gemm, [E, N] too.
   std::optional<Tensor> bias;
   Activation activation = Activation::none;
   /// Defaults to the type of `out`, else of a dense `a`, else float32. An MX format gives a ScaledTensor.
@@ -46,6 +46,12 @@ Tensor dequantize(const ScaledTensor& q, DType dtype = DType::float32, const Deq
 /// bias, activation, the old `out` if `accumulate`, cast.
 Operand gemm(const Operand& a, const Operand& b, const GemmOptions& options = {});
 
+/// A mixture of experts: the rows of `a` [M, K] from `offsets[e - 1]` (or 0) to `offsets[e]`, times the
+/// transpose of `b[e]` [N, K], for up to 1024 experts. `offsets` is int32 or int64, on the device. Rows past
+/// the last offset give zero. The CPU refuses offsets that decrease or pass M; other targets clamp them.
+Operand grouped_gemm(const Operand& a, const Operand& b, const Tensor& offsets,
+                     const GemmOptions& options = {});
+
 /// Joins along N, the axis before the last. Parts keep their own tensor factors.
 ScaledTensor concatenate(std::span<const ScaledTensor> parts, const Context& context = {});
 
@@ -55,5 +61,7 @@ Explanation explain(decltype(quantize)& op, const Tensor& x, const Format& forma
 Explanation explain(decltype(dequantize)& op, const ScaledTensor& q, DType dtype = DType::float32,
                     const DequantizeOptions& options = {});
 Explanation explain(decltype(gemm)& op, const Operand& a, const Operand& b, const GemmOptions& options = {});
+Explanation explain(decltype(grouped_gemm)& op, const Operand& a, const Operand& b, const Tensor& offsets,
+                    const GemmOptions& options = {});
 
 }  // namespace microtile

@@ -8,7 +8,7 @@ from . import _nvrtc
 from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, SimulationError, __version__
 from ._fractal import Fractal
 from ._jit import CompiledKernel, JitFunction, jit
-from ._ops import dequantize, explain, gemm, quantize
+from ._ops import dequantize, explain, gemm, grouped_gemm, quantize
 from ._scaled_tensor import ScaledTensor, concatenate
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "dequantize",
     "explain",
     "gemm",
+    "grouped_gemm",
     "jit",
     "quantize",
 ]

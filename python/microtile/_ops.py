@@ -87,15 +87,36 @@ def gemm(
     call, framework, device = _bind_gemm(
         a, b, bias, activation, out_dtype, out, accumulate, precision, target
     )
-    if out is None:
-        return _run(call, framework, device)
-    call.run(framework.caller(device))
-    framework.finish(device)
-    if isinstance(out, ScaledTensor):
-        out._framework.finish(device)
-    else:
-        framework_of(out, "out").finish_writing(out, device)
-    return out
+    return _run_into(out, call, framework, device)
+
+
+def grouped_gemm(
+    a: Array | ScaledTensor,
+    b: Array | ScaledTensor,
+    offsets: Array,
+    *,
+    bias: Array | None = None,
+    activation: str | None = None,
+    out_dtype: Any = None,
+    out: Array | ScaledTensor | None = None,
+    accumulate: bool = False,
+    precision: str = "high",
+    target: str | None = None,
+) -> Any:
+    """A mixture of experts in one launch: `a[offsets[e - 1] : offsets[e]] @ b[e].T` for each `e`, as `[M, N]`.
+
+    Rows past the last offset give zero, whatever they hold. Only the device reads `offsets`, so a captured
+    graph follows them as they change. The other keywords are those of `gemm`.
+
+    Args:
+        a: `[M, K]`, dense or scaled, with its rows sorted by expert.
+        b: `[E, N, K]`, dense or scaled, for up to 1024 experts. A tensor factor for each is `[E, 1]`.
+        offsets: `[E]`, int32 or int64: each expert's end row. The CPU refuses offsets that decrease or pass
+            M, and other targets clamp them.
+        bias: `[E, N]`, or `[N]` for all experts.
+    """
+    bound = _bind_grouped_gemm(a, b, offsets, bias, activation, out_dtype, out, accumulate, precision, target)
+    return _run_into(out, *bound)
 
 
 def explain(
@@ -106,11 +127,13 @@ def explain(
     Nothing is launched. Any `target` can be explained, with arrays on any device and without its hardware.
 
     Args:
-        op: `quantize`, `dequantize` or `gemm`.
+        op: `quantize`, `dequantize`, `gemm` or `grouped_gemm`.
     """
     bind = next((binder for known, binder in _BINDERS if known is op), None)
     if bind is None:
-        raise TypeError(f"explain: op must be microtile's quantize, dequantize or gemm, got {op!r}")
+        raise TypeError(
+            f"explain: op must be microtile's quantize, dequantize, gemm or grouped_gemm, got {op!r}"
+        )
     arguments = inspect.signature(op).bind(*args, **kwargs)
     arguments.apply_defaults()
     call, _, _ = bind(**arguments.arguments)
@@ -123,6 +146,20 @@ def _run(call: _core.Call[_core.Tensor | _core.ScaledTensor], framework: Framewo
     if isinstance(result, _core.Tensor):
         return framework.export(result)
     return ScaledTensor._adopt(result, framework)
+
+
+def _run_into(
+    out: Any, call: _core.Call[_core.Tensor | _core.ScaledTensor], framework: Framework, device: str
+) -> Any:
+    if out is None:
+        return _run(call, framework, device)
+    call.run(framework.caller(device))
+    framework.finish(device)
+    if isinstance(out, ScaledTensor):
+        out._framework.finish(device)
+    else:
+        framework_of(out, "out").finish_writing(out, device)
+    return out
 
 
 def _operand(value: Any, argument: str) -> tuple[_core.Tensor | _core.ScaledTensor, Framework]:
@@ -175,8 +212,28 @@ def _bind_gemm(
     return call, framework, a.device
 
 
+def _bind_grouped_gemm(
+    a: Any,
+    b: Any,
+    offsets: Any,
+    bias: Any,
+    activation: str | None,
+    out_dtype: Any,
+    out: Any,
+    accumulate: bool,
+    precision: str,
+    target: str | None,
+) -> _Bound:
+    call, framework, device = _bind_gemm(
+        a, b, bias, activation, out_dtype, out, accumulate, precision, target
+    )
+    ends = framework_of(offsets, "offsets").borrow(offsets, "offsets")
+    return _core.grouped(call, ends), framework, device
+
+
 _BINDERS: list[tuple[object, Callable[..., _Bound]]] = [
     (quantize, _bind_quantize),
     (dequantize, _bind_dequantize),
     (gemm, _bind_gemm),
+    (grouped_gemm, _bind_grouped_gemm),
 ]

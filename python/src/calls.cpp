@@ -39,6 +39,13 @@ struct Gemm {
   Explanation describe() const { return explain(gemm, input, weight, options); }
 };
 
+struct GroupedGemm : Gemm {
+  Tensor offsets;
+
+  Operand run() const { return grouped_gemm(input, weight, offsets, options); }
+  Explanation describe() const { return explain(grouped_gemm, input, weight, offsets, options); }
+};
+
 template <class Value>
 std::optional<Value> parse_optional(Value (*parse)(std::string_view), nb::handle value,
                                     std::string_view argument) {
@@ -118,6 +125,8 @@ void bind_calls(nb::module_& module) {
   bind_call<Quantize>(module, "Quantize");
   bind_call<Dequantize>(module, "Dequantize");
   bind_call<Gemm>(module, "Gemm");
+  bind_call<GroupedGemm>(module, "GroupedGemm");
+  module.def("grouped", [](const Gemm& call, const Tensor& offsets) { return GroupedGemm{call, offsets}; });
   module.def("quantize", bind_quantize, "x"_a, "format"_a.none(), "rule"_a.none(), "global_scale"_a.none(),
              "axis"_a, "target"_a.none());
   module.def("dequantize", bind_dequantize, "q"_a, "dtype"_a, "target"_a.none());

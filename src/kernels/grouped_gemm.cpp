@@ -1,0 +1,61 @@
+// Each target's tiles for a grouped product. The host cannot see how the rows are shared out, so it asks for
+// the tiles of a dense product the size of a busy expert's.
+#include "kernels/grouped_gemm.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/hopper_tiles.hpp"
+
+namespace microtile::kernels {
+namespace {
+
+GemmProblem busy_experts(const GroupedProblem& problem) {
+  const std::int64_t rows = shape_of(problem.a)[1];
+  GemmProblem typical = static_cast<const GemmProblem&>(problem);
+  typical.total_matrices = std::clamp<std::int64_t>(shape_of(problem.b)[0], 1, rows);
+  // Two standard deviations above the mean, if rows choose their experts at random. An expert with more rows
+  // than a tile decodes its weights twice.
+  const double mean = static_cast<double>(rows) / static_cast<double>(typical.total_matrices);
+  typical.total_rows = std::min<std::int64_t>(std::llround(mean + 2 * std::sqrt(mean)), rows);
+  return typical;
+}
+
+/// The CPU pays for every row of a tile, and next to nothing for another height.
+std::vector<GemmTiles> cpu_heights(GemmProblem problem, int num_cores) {
+  const int width = choose_cpu_tiles(problem, num_cores).n;
+  std::vector<GemmTiles> heights;
+  for (const int height : {1, 4, 8, 12, 16, 32, 48, 64, 96, 128, 192, 256}) {
+    problem.total_rows = height;
+    heights.push_back({.m = height, .n = width, .k = choose_cpu_tiles(problem, num_cores).k});
+  }
+  return heights;
+}
+
+GemmTiles hopper_tiles(const Queue& queue, const GemmProblem& problem) {
+  note_terms(queue, problem);
+  if (type_of(problem.a).is_scaled())
+    queue.note("a is decoded to bfloat16 again for every tile: a dense bfloat16 a is faster");
+  GemmTiles tiles = choose_hopper_tiles(problem, queue.num_cores(), false);
+  // These serve tiles that end where the result does.
+  tiles.backs_up = false;
+  tiles.store_n = 0;
+  return tiles;
+}
+
+std::vector<GemmTiles> choose_heights(const Queue& queue, const GemmProblem& problem) {
+  switch (queue.target()) {
+    case Target::cpu: return cpu_heights(problem, queue.num_cores());
+    case Target::sm120: return {choose_sm120_tiles(queue, problem)};
+    case Target::gfx950: return {choose_gfx950_tiles(queue, problem)};
+    default: return {hopper_tiles(queue, problem)};
+  }
+}
+
+}  // namespace
+
+void grouped_gemm(const Queue& queue, const GroupedProblem& problem) {
+  launch_grouped_gemm(queue, problem, choose_heights(queue, busy_experts(problem)));
+}
+
+}  // namespace microtile::kernels
