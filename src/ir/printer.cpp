@@ -45,6 +45,8 @@ class Printer {
     return std::move(text_);
   }
 
+  std::string print(const Expr& expr) { return text(expr); }
+
  private:
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
@@ -241,5 +243,6 @@ int precedence(Op op) {
 std::string_view name(Role role) { return word(kRoles, role); }
 
 std::string to_string(const Kernel& kernel) { return Printer().print(kernel); }
+std::string to_string(const Expr& expr) { return Printer().print(expr); }
 
 }  // namespace microtile::ir

@@ -30,5 +30,6 @@ int precedence(Op op);
 std::string_view name(Role role);
 
 std::string to_string(const Kernel& kernel);
+std::string to_string(const Expr& expr);
 
 }  // namespace microtile::ir
