@@ -12,6 +12,7 @@ from microtile._disassembly import disassemble
 
 BF16, F32 = "bfloat16", "float32"
 SHARED_BYTES = 101376
+REGISTERS = 65536
 LARGE = (4096, 8192, 8192)
 
 # The types of a and b, then M, N and K, the instruction and other options.
@@ -39,6 +40,15 @@ def assemble(product, target):
     return kernel.report(), disassemble(kernel)
 
 
+def assert_reads_end_before_release(code):
+    """An arrival does not wait for loads, so without a fence TMA could refill a stage that is being read."""
+    __tracebackhide__ = True
+    steps = re.findall(r"\b(LDS|FENCE\.VIEW\.ASYNC|SYNCS\.ARRIVE|[A-Z]MMA)", code)
+    first_product = next(at for at, step in enumerate(steps) if step.endswith("MMA"))
+    release = steps.index("SYNCS.ARRIVE", first_product)
+    assert [step for step in steps[:release] if not step.endswith("MMA")][-1] == "FENCE.VIEW.ASYNC"
+
+
 @pytest.mark.parametrize("product", PRODUCTS)
 def test_gemm(product):
     report, code = assemble(product, "sm120")
@@ -49,8 +59,12 @@ def test_gemm(product):
         selectors = set(re.findall(r"MMA.*, (UR\w+) *;", code))
         assert selectors - {"URZ"}
     assert "UTMALDG" in code
+    assert_reads_end_before_release(code)
     assert ("LDSM" in code) == (product != "mxfp6")
     assert not re.search(r"\b(CALL|STL|LDL)\b|MULTICAST", code)
+    if "USETMAXREG" in code:
+        # With fewer at launch, the computing warps would wait for ever for those that they ask for.
+        assert report.registers == REGISTERS // report.threads // 8 * 8
     assert report.spill_bytes == 0
     assert report.stages >= 2
     assert report.shared_bytes <= SHARED_BYTES

@@ -78,6 +78,12 @@ std::optional<Role> fencer(const Emitter& emitter, const Channel& channel) {
   return role;
 }
 
+/// ptxas moves a release above a warp's matrix instructions, to just behind the last load of their operands.
+/// It does not wait for that load, and only a proxy fence keeps TMA from overwriting what is being read.
+bool fences_reads(const Emitter& emitter, const Channel& channel) {
+  return emitter.architecture.multiplies_by_warps() && contains(channel.writers, Role::load);
+}
+
 void emit_commit(Emitter& emitter, const Channel& channel, const std::string& full) {
   if (emitter.role == Role::load) {
     int bytes = 0;
@@ -190,6 +196,7 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
       const std::string empty =
           empty_barrier(emitter, signal.channel, signal.kind == Signal::Kind::release ? slot : previous);
       const std::string condition = signal.condition.defined() ? out.text(signal.condition) : "true";
+      if (fences_reads(emitter, channel)) out.line("mt::fence_async();");
       out.line("mt::arrive({}, {});", empty, condition);
       if (channel.spans_splits) {
         out.line("mt::arrive_in_other_blocks<{}>({}, {}, {});", emitter.kernel.splits, empty,
