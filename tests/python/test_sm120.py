@@ -206,6 +206,29 @@ def test_plain_instructions(target, a_type, b_type, rng):
     assert_equal(c.read(), a @ b.T)
 
 
+@mt.jit
+def multiply_under_common_names(A, B, C):
+    with T.Kernel(1):
+        a, b = T.alloc_shared((2, 64, 128), A.dtype), T.alloc_shared((2, 64, 128), B.dtype)
+        across = T.alloc_fragment((64, 64), T.float32)
+        T.copy(A[0, 0, 0], a)
+        T.copy(B[0, 0, 0], b)
+        T.clear(across)
+        for i in T.serial(2):
+            for j in T.serial(2):
+                matrix, other = T.let(1 - i, name="matrix"), T.let(1 - j, name="byte")
+                T.gemm(a[matrix], b[other], across, transpose_B=True)
+        T.copy(across, C[0, 0])
+
+
+@cases([(BF16, BF16)])
+def test_names_do_not_meet_those_of_the_generated_code(target, a_type, b_type, rng):
+    a, b = (operands.grid(rng, type, (2, 64, 128)) for type in (a_type, b_type))
+    c = target.output(F32, (64, 64))
+    target.run(multiply_under_common_names, a, b, c)
+    assert_equal(c.read(), oracle.values(a).sum(0) @ oracle.values(b).sum(0).T)
+
+
 def explain(a_type, b_type, target="sm120"):
     a, b = operands.blank(a_type, (256, 512)), operands.blank(b_type, (256, 512))
     return mt.explain(mt.gemm, a, b, target=target)

@@ -11,7 +11,8 @@ namespace {
 using ir::Expr;
 using ir::Op;
 
-// C++'s keywords, then the words that generated kernels use themselves.
+// C++'s keywords, then the words that generated kernels use themselves. Any that is given to `define` or
+// `unroll`, and is not fresh, belongs here: it would hide a program's variable of that name.
 constexpr const char* kReserved =
     "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t class "
     "compl const "
@@ -29,7 +30,8 @@ constexpr const char* kReserved =
     "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
     "largest "
     "reg "
-    "layer row column layer_step row_step column_step results partial total received sender";
+    "layer row column layer_step row_step column_step results partial total received sender "
+    "matrix byte word low high down across";
 
 std::unordered_set<std::string> reserved_words() {
   std::istringstream words(kReserved);
