@@ -19,13 +19,13 @@ struct Free {
     const RelaxedCapture relaxed;
     int capture = 0;
     if (!in_stream_order) {
-      runtime().hipFree(memory);
-    } else if (runtime().hipStreamGetCaptureInfo_v2(stream, &capture, nullptr, nullptr, nullptr, nullptr) ==
-               kImplicitCapture) {
+      handled(runtime().hipFree(memory));
+    } else if (handled(runtime().hipStreamGetCaptureInfo_v2(stream, &capture, nullptr, nullptr, nullptr,
+                                                            nullptr)) == kImplicitCapture) {
       // Work on the default stream would break the capture of any stream that waits for it.
       postpone({memory, *this});
     } else {
-      runtime().hipFreeAsync(memory, stream);
+      handled(runtime().hipFreeAsync(memory, stream));
     }
   } catch (const DeviceError&) {
     // The runtime has shut down, and the memory is gone with it.

@@ -33,6 +33,7 @@ Runtime load_runtime() {
     if (!find_symbol(library, name, function)) refuse_runtime(fmt::format("the one here lacks {}", name));
   };
   need("hipGetErrorString", api.hipGetErrorString);
+  need("hipGetLastError", api.hipGetLastError);
   need("hipGetDeviceCount", api.hipGetDeviceCount);
   need("hipGetDevicePropertiesR0600", api.hipGetDevicePropertiesR0600);
   need("hipGetDevice", api.hipGetDevice);
@@ -62,7 +63,7 @@ std::string describe(Status status) {
 
 std::vector<Gpu> query_gpus() {
   int count = 0;
-  if (const Status status = runtime().hipGetDeviceCount(&count)) refuse_runtime(describe(status));
+  if (const Status status = handled(runtime().hipGetDeviceCount(&count))) refuse_runtime(describe(status));
   std::vector<Gpu> gpus;
   for (int index = 0; index < std::min(count, Gpu::kMaxCount); ++index) {
     DeviceProperties properties{};
@@ -87,8 +88,13 @@ const Runtime& runtime() {
   return api;
 }
 
+Status handled(Status status) {
+  if (status != 0) runtime().hipGetLastError();
+  return status;
+}
+
 void check(Status status, std::string_view action) {
-  if (status != 0) throw DeviceError(fmt::format("cannot {}: {}", action, describe(status)));
+  if (handled(status) != 0) throw DeviceError(fmt::format("cannot {}: {}", action, describe(status)));
 }
 
 int count_gpus() { return static_cast<int>(gpus().size()); }
@@ -106,7 +112,7 @@ DeviceScope::DeviceScope(const Gpu& gpu) : own_(gpu.index) {
 }
 
 DeviceScope::~DeviceScope() {
-  if (callers_ != own_) runtime().hipSetDevice(callers_);
+  if (callers_ != own_) handled(runtime().hipSetDevice(callers_));
 }
 
 }  // namespace microtile::hip

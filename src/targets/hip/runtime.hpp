@@ -38,6 +38,7 @@ static_assert(offsetof(DeviceProperties, num_cores) == 388 &&
 /// Each member is named as its symbol.
 struct Runtime {
   const char* (*hipGetErrorString)(Status);
+  Status (*hipGetLastError)();
   Status (*hipGetDeviceCount)(int* count);
   Status (*hipGetDevicePropertiesR0600)(DeviceProperties* properties, int device);
   Status (*hipGetDevice)(int* device);
@@ -67,6 +68,10 @@ struct Runtime {
 
 /// Throws a DeviceError that says what is needed if there is none.
 const Runtime& runtime();
+
+/// Returns `status`. The runtime keeps a failure for the thread's next hipGetLastError, where a framework
+/// would take it for that of its own launch, so every result passes through here or through `check`.
+Status handled(Status status);
 
 /// Throws a DeviceError, "cannot <action>: <reason>", unless `status` is success.
 void check(Status status, std::string_view action);

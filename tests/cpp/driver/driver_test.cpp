@@ -1,12 +1,6 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <cstdlib>
-#include <thread>
 
-#include "ir/trace.hpp"
-#include "microtile/microtile.hpp"
-#include "runtime/arguments.hpp"
+#include "../stand_ins/fixture.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/queue.hpp"
 #include "stand_in.hpp"
@@ -23,38 +17,10 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-template <class Value>
-Value parameter(void** parameters, int index) {
-  return *static_cast<const Value*>(parameters[index]);
-}
-
-class Driver : public testing::Test {
+class Driver : public StandIn {
  protected:
-  void SetUp() override {
-    state().modules = 0;
-    state().stream_frees = 0;
+  Driver() {
     state().on_launch = [](const LaunchConfig&, void**) {};
-  }
-  void TearDown() override {
-    state().capturing = nullptr;
-    EXPECT_EQ(stand_in::current_device(), -1);
-    EXPECT_EQ(state().allocations, 0);
-  }
-
-  static runtime::BoundArguments bind(const Shape& shape) {
-    const std::vector<Argument> arguments = {{"x", Tensor(nullptr, DType::bfloat16, shape)}};
-    return runtime::bind_arguments(arguments, Target::sm90);
-  }
-
-  /// Two blocks for every 64 rows of each matrix of one array, which has a tensor map.
-  static Module example() {
-    const auto body = [](std::span<const T::Buffer> x) {
-      const T::Kernel block({x[0].shape(0), T::ceildiv(x[0].shape(1), 64)}, {.splits = 2});
-    };
-    return {{.entry = "example",
-             .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
-             .report = {.threads = 384, .shared_bytes = 100000}},
-            {{0, 1, 64, 128, true}}};
   }
 
   void launch(const Shape& shape, int device = 0) {
@@ -64,8 +30,10 @@ class Driver : public testing::Test {
                      context_.stream);
   }
 
-  Launcher launcher_{example()};
-  Context context_{.stream = this};
+  /// Its array has a tensor map.
+  Launcher launcher_{
+      Module{{.entry = "example", .kernel = example(2), .report = {.threads = 384, .shared_bytes = 100000}},
+             {{0, 1, 64, 128, true}}}};
 };
 
 TEST_F(Driver, SaysWhatIsNeeded) {
@@ -136,11 +104,7 @@ TEST_F(Driver, PassesTheGridAndParametersThatAModuleDeclares) {
     EXPECT_EQ(config.attributes[1].id, kClusterDimension);
     EXPECT_THAT(std::span(config.attributes[1].value).first(3), ElementsAre(2, 1, 1));
 
-    EXPECT_EQ(parameter<void*>(values, 0), nullptr);
-    EXPECT_THAT((Shape{parameter<int>(values, 1), parameter<int>(values, 2), parameter<int>(values, 3),
-                       parameter<std::int64_t>(values, 4), parameter<std::int64_t>(values, 5),
-                       parameter<int>(values, 6)}),
-                ElementsAre(1, 130, 72, 0, 72, 114));
+    EXPECT_THAT(example_parameters(values), ElementsAre(1, 130, 72, 0, 72, 114));
     const auto map = parameter<stand_in::TensorMap>(values, 7);
     EXPECT_THAT(map.shape, ElementsAre(144, 130, 1, 0));
     EXPECT_EQ(map.strides[0], 144);
@@ -161,16 +125,7 @@ TEST_F(Driver, CountsEmptyGridsAndRefusesOversizedOnes) {
 }
 
 TEST_F(Driver, LoadsOncePerDeviceFromFreshThreadsDuringACapture) {
-  state().capturing = context_.stream;
-  std::array<std::thread, 8> threads;
-  for (int i = 0; i < 8; ++i) {
-    threads[i] = std::thread([this, i] {
-      EXPECT_NO_THROW(launch({2, 1, 64}, i % 2));
-      EXPECT_EQ(stand_in::current_device(), -1);
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  EXPECT_EQ(state().modules, 2);
+  expect_one_load_per_device([this](int device) { launch({2, 1, 64}, device); });
 }
 
 TEST_F(Driver, RestoresTheCallersContext) {
@@ -190,30 +145,6 @@ TEST_F(Driver, FillsAndCopiesScratchInStreamOrder) {
   }
   EXPECT_THAT(words, ElementsAre(0x7F800000, 0x7F800000));
   EXPECT_EQ(state().stream_frees, 1);
-}
-
-TEST_F(Driver, AResultIsFreedWithoutItsStream) {
-  Tensor::empty({4}, DType::float32, Device::cuda(), context_);
-  EXPECT_EQ(state().stream_frees, 0);
-}
-
-TEST_F(Driver, AGraphKeepsTheResultsThatItWrites) {
-  state().capturing = context_.stream;
-  Tensor::empty({4}, DType::float32, Device::cuda(), context_);
-  state().capturing = nullptr;
-  Tensor::empty({4}, DType::float32, Device::cuda());
-  EXPECT_EQ(state().allocations, 1);
-  for (const auto& destroy : std::exchange(state().graph_destructors, {})) destroy();
-  Tensor::empty({4}, DType::float32, Device::cuda());
-}
-
-TEST_F(Driver, DroppingATensorDoesNotDisturbACapture) {
-  std::optional<Tensor> earlier = Tensor::empty({4}, DType::float32, Device::cuda());
-  state().capturing = context_.stream;
-  earlier.reset();
-  EXPECT_EQ(state().stream_frees, 0);
-  state().capturing = nullptr;
-  Tensor::empty({4}, DType::float32, Device::cuda());
 }
 
 }  // namespace

@@ -1,20 +1,17 @@
 #include "stand_in.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
 using microtile::cuda::Handle;
 using microtile::cuda::Status;
+using stand_in::kInvalidValue;
 using stand_in::state;
 
 namespace {
 
-constexpr Status kInvalidValue = 1;
 constexpr Status kInvalidContext = 201;
-constexpr Status kCaptureUnsupported = 900;
-constexpr Status kCaptureImplicit = 906;
 
 constexpr std::array kNames = {"H100", "H100", "A100", "RTX 5090"};
 constexpr std::array kMajors = {9, 9, 8, 12};
@@ -27,13 +24,11 @@ thread_local int capture_mode = 0;
 Handle current() { return context_stack.empty() ? nullptr : context_stack.back(); }
 
 Status use_stream(Handle stream) {
-  if (current() == nullptr) return kInvalidContext;
-  return stream == nullptr && state().capturing != nullptr ? kCaptureImplicit : 0;
+  return current() == nullptr ? kInvalidContext : state().use_stream(stream);
 }
 
 Status unsafe_under_capture() {
-  if (current() == nullptr) return kInvalidContext;
-  return state().capturing != nullptr && capture_mode != 2 ? kCaptureUnsupported : 0;
+  return current() == nullptr ? kInvalidContext : state().unsafe_under_capture(capture_mode);
 }
 
 template <class Action>
@@ -48,16 +43,6 @@ Status give(Value* out, Value value) {
   return 0;
 }
 
-void allocate(void** memory, std::size_t bytes) {
-  *memory = std::malloc(bytes);
-  ++state().allocations;
-}
-
-void release(void* memory) {
-  std::free(memory);
-  --state().allocations;
-}
-
 }  // namespace
 
 stand_in::State& stand_in::state() {
@@ -65,6 +50,9 @@ stand_in::State& stand_in::state() {
   return instance;
 }
 
+stand_in::Common& stand_in::common() { return state(); }
+bool stand_in::is_hip() { return false; }
+bool stand_in::thread_is_as_new() { return context_stack.empty() && capture_mode == 0; }
 int stand_in::current_device() { return current() == nullptr ? -1 : *static_cast<int*>(current()); }
 
 extern "C" {
@@ -97,8 +85,7 @@ Status cuStreamSynchronize(Handle stream) { return use_stream(stream); }
 Status cuThreadExchangeStreamCaptureMode(int* mode) { return give(mode, std::exchange(capture_mode, *mode)); }
 Status cuStreamGetCaptureInfo_v2(Handle stream, int* status, std::uint64_t*, Handle*, const Handle**,
                                  std::size_t*) {
-  return unless(use_stream(stream),
-                [&] { *status = stream != nullptr && stream == state().capturing ? 1 : 0; });
+  return unless(use_stream(stream), [&] { *status = state().capture_status(stream); });
 }
 Status cuUserObjectCreate(Handle*, void* data, void (*destroy)(void*), unsigned, unsigned) {
   return unless(0, [&] { state().graph_destructors.emplace_back([=] { destroy(data); }); });
@@ -106,17 +93,17 @@ Status cuUserObjectCreate(Handle*, void* data, void (*destroy)(void*), unsigned,
 Status cuGraphRetainUserObject(Handle, Handle, unsigned, unsigned) { return 0; }
 
 Status cuMemAlloc_v2(void** memory, std::size_t bytes) {
-  return unless(unsafe_under_capture(), [&] { allocate(memory, bytes); });
+  return unless(unsafe_under_capture(), [&] { state().allocate(memory, bytes); });
 }
 Status cuMemFree_v2(void* memory) {
-  return unless(unsafe_under_capture(), [&] { release(memory); });
+  return unless(unsafe_under_capture(), [&] { state().release(memory); });
 }
 Status cuMemAllocAsync(void** memory, std::size_t bytes, Handle stream) {
-  return unless(bytes == 0 ? kInvalidValue : use_stream(stream), [&] { allocate(memory, bytes); });
+  return unless(bytes == 0 ? kInvalidValue : use_stream(stream), [&] { state().allocate(memory, bytes); });
 }
 Status cuMemFreeAsync(void* memory, Handle stream) {
   ++state().stream_frees;
-  return unless(use_stream(stream), [&] { release(memory); });
+  return unless(use_stream(stream), [&] { state().release(memory); });
 }
 Status cuMemcpyAsync(void* dst, const void* src, std::size_t bytes, Handle stream) {
   return unless(use_stream(stream), [&] { std::memcpy(dst, src, bytes); });

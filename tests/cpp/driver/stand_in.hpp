@@ -2,10 +2,9 @@
 // graph capture and tensor maps. Devices 0 and 1 are Hoppers, device 2 is older, and device 3 is an SM120.
 #pragma once
 
-#include <atomic>
 #include <functional>
-#include <vector>
 
+#include "../stand_ins/common.hpp"
 #include "targets/cuda/driver.hpp"
 
 namespace stand_in {
@@ -19,16 +18,8 @@ struct TensorMap {
   int swizzle;
 };
 
-struct State {
-  /// A blocking stream that is being captured in global mode, or null.
-  void* capturing = nullptr;
-  /// What the captured graph does when it is destroyed.
-  std::vector<std::function<void()>> graph_destructors;
+struct State : Common {
   std::function<void(const microtile::cuda::LaunchConfig&, void** parameters)> on_launch;
-  std::atomic<int> modules = 0;
-  std::atomic<int> allocations = 0;
-  /// How many allocations were freed in the order of a stream.
-  std::atomic<int> stream_frees = 0;
 };
 
 State& state();

@@ -1,12 +1,6 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <cstdlib>
-#include <thread>
 
-#include "ir/trace.hpp"
-#include "microtile/microtile.hpp"
-#include "runtime/arguments.hpp"
+#include "../stand_ins/fixture.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/queue.hpp"
 #include "stand_in.hpp"
@@ -16,49 +10,22 @@
 namespace microtile::hip {
 namespace {
 
-namespace T = language;
 using stand_in::state;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::IsEmpty;
 using testing::ThrowsMessage;
 
-template <class Value>
-Value parameter(const stand_in::Launch& launch, int index) {
-  return *static_cast<const Value*>(launch.parameters[index]);
-}
-
-class Hip : public testing::Test {
+class Hip : public StandIn {
  protected:
-  void SetUp() override {
+  Hip() {
     calls();
     state().on_launch = [](const stand_in::Launch&) {};
   }
-  void TearDown() override {
-    state().capturing = nullptr;
-    state().failing.clear();
-    EXPECT_EQ(stand_in::current_device(), 0);
-    EXPECT_EQ(state().allocations, 0);
-  }
+  ~Hip() override { state().failing.clear(); }
 
   /// Since the last time of asking.
   static std::vector<std::string> calls() { return std::exchange(state().calls, {}); }
-
-  runtime::BoundArguments bind(const Shape& shape) {
-    const std::vector<Argument> arguments = {{"x", Tensor(memory_.data(), DType::bfloat16, shape)}};
-    return runtime::bind_arguments(arguments, Target::gfx950);
-  }
-
-  /// A block for every 64 rows of each matrix of one array.
-  Module example() {
-    const auto body = [](std::span<const T::Buffer> x) {
-      const T::Kernel block({x[0].shape(0), T::ceildiv(x[0].shape(1), 64)});
-    };
-    return {.entry = "example",
-            .kernel = ir::trace("example", {runtime::make_buffer("x", bind({1, 1, 64}).signature[0])}, body),
-            .report = {.threads = 256, .shared_bytes = 100000}};
-  }
 
   void launch(const Shape& shape, int device = 0) {
     const std::vector<ir::ArrayRef> arrays = bind(shape).arrays;
@@ -67,9 +34,8 @@ class Hip : public testing::Test {
                      arrays, gpu, context_.stream);
   }
 
-  alignas(16) std::array<char, 16> memory_{};
-  Launcher launcher_{example()};
-  Context context_{.stream = this};
+  Launcher launcher_{
+      Module{.entry = "example", .kernel = example(1), .report = {.threads = 256, .shared_bytes = 100000}}};
 };
 
 TEST_F(Hip, SaysWhatIsNeeded) {
@@ -101,11 +67,7 @@ TEST_F(Hip, PassesTheGridAndParametersThatAModuleDeclares) {
     EXPECT_EQ(launch.dynamic_shared_bytes, 0);
     EXPECT_EQ(launch.stream, context_.stream);
     EXPECT_EQ(launch.extra, nullptr);
-    EXPECT_EQ(parameter<void*>(launch, 0), memory_.data());
-    EXPECT_THAT((Shape{parameter<int>(launch, 1), parameter<int>(launch, 2), parameter<int>(launch, 3),
-                       parameter<std::int64_t>(launch, 4), parameter<std::int64_t>(launch, 5),
-                       parameter<int>(launch, 6)}),
-                ElementsAre(2, 130, 72, 130 * 72, 72, 251));
+    EXPECT_THAT(example_parameters(launch.parameters), ElementsAre(2, 130, 72, 130 * 72, 72, 251));
   };
   launch({2, 130, 72}, 1);
   launch({2, 130, 72}, 1);
@@ -125,15 +87,7 @@ TEST_F(Hip, AGridHasFewerThan2To32Threads) {
 }
 
 TEST_F(Hip, LoadsOncePerDeviceFromFreshThreadsDuringACapture) {
-  state().capturing = context_.stream;
-  std::array<std::thread, 8> threads;
-  for (int i = 0; i < 8; ++i) {
-    threads[i] = std::thread([this, i] {
-      EXPECT_NO_THROW(launch({2, 1, 64}, i % 2));
-      EXPECT_EQ(stand_in::current_device(), 0);
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
+  expect_one_load_per_device([this](int device) { launch({2, 1, 64}, device); });
   const std::vector<std::string> made = calls();
   for (const std::string device : {"0", "1"}) {
     EXPECT_EQ(std::count(made.begin(), made.end(), "hipModuleLoadData on " + device), 1);
@@ -145,7 +99,7 @@ TEST_F(Hip, AFailureIsNamedAndTheNextCallTriesAgain) {
   const auto expect_failure = [](const char* call, const auto& action, const std::string& message) {
     state().failing = call;
     EXPECT_THAT(action, ThrowsMessage<DeviceError>(message + ": refused by the stand-in (HIP error 2)"));
-    EXPECT_EQ(stand_in::current_device(), 0);
+    EXPECT_TRUE(stand_in::thread_is_as_new());
   };
   const auto run = [&] { launch({1, 1, 64}, 1); };
   expect_failure("hipModuleLoadData", run, "cannot load example");
@@ -181,26 +135,6 @@ TEST_F(Hip, ACopyBetweenDevicesWaitsForItsSource) {
       ThrowsMessage<ValueError>(HasSubstr("cannot copy from hip:0 to cuda:0")));
 }
 
-TEST_F(Hip, AGraphKeepsTheResultsThatItWrites) {
-  state().capturing = context_.stream;
-  Tensor::empty({4}, DType::float32, Device::hip(), context_);
-  state().capturing = nullptr;
-  Tensor::empty({4}, DType::float32, Device::hip());
-  EXPECT_EQ(state().allocations, 1);
-  for (const auto& destroy : std::exchange(state().graph_destructors, {})) destroy();
-  Tensor::empty({4}, DType::float32, Device::hip());
-}
-
-TEST_F(Hip, DroppingATensorDoesNotDisturbACapture) {
-  std::optional<Tensor> earlier = Tensor::empty({4}, DType::float32, Device::hip());
-  state().capturing = context_.stream;
-  calls();
-  earlier.reset();
-  EXPECT_THAT(calls(), IsEmpty());
-  state().capturing = nullptr;
-  Tensor::empty({4}, DType::float32, Device::hip());
-}
-
 TEST_F(Hip, AnOperationLaunchesItsOwnCodeObject) {
   try {
     toolchain_gfx950();
@@ -210,7 +144,7 @@ TEST_F(Hip, AnOperationLaunchesItsOwnCodeObject) {
   const Tensor x = Tensor::empty({64, 256}, DType::bfloat16, Device::hip(1), context_);
   const KernelReport plan = explain(quantize, x, parse_format("mxfp4")).kernels.at(0);
   state().on_launch = [&](const stand_in::Launch& launch) {
-    EXPECT_EQ(parameter<void*>(launch, 0), x.data());
+    EXPECT_EQ(parameter<void*>(launch.parameters, 0), x.data());
     EXPECT_EQ(launch.block[0], plan.threads);
     EXPECT_EQ(launch.stream, context_.stream);
   };

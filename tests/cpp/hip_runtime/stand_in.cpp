@@ -2,50 +2,36 @@
 #include "stand_in.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
+using stand_in::kInvalidValue;
 using stand_in::state;
 
 namespace {
 
-constexpr int kInvalidValue = 1;
 constexpr int kOutOfMemory = 2;
 constexpr int kInvalidDevice = 101;
-constexpr int kCaptureUnsupported = 900;
-constexpr int kCaptureImplicit = 906;
 
 // A module or a function is the address of its device's number.
 std::array<int, 3> devices = {0, 1, 2};
 thread_local int current = 0;
 thread_local int capture_mode = 0;
+/// Since ROCm 7, calls that succeed leave it as it is.
+thread_local int last_error = 0;
 
-int use_stream(void* stream) {
-  return stream == nullptr && state().capturing != nullptr ? kCaptureImplicit : 0;
-}
-int unsafe_under_capture() {
-  return state().capturing != nullptr && capture_mode != 2 ? kCaptureUnsupported : 0;
-}
+int finish(int status) { return status == 0 ? 0 : last_error = status; }
+int use_stream(void* stream) { return state().use_stream(stream); }
+int unsafe_under_capture() { return state().unsafe_under_capture(capture_mode); }
 
 /// Records a call, and carries it out unless it fails.
 template <class Action>
 int record(const std::string& name, int failure, const Action& action) {
   const std::lock_guard lock(state().mutex);
   state().calls.push_back(name + " on " + std::to_string(current));
-  if (name == state().failing) return kOutOfMemory;
+  if (name == state().failing) return finish(kOutOfMemory);
   if (failure == 0) action();
-  return failure;
-}
-
-void allocate(void** memory, std::size_t bytes) {
-  *memory = std::malloc(bytes);
-  ++state().allocations;
-}
-
-void release(void* memory) {
-  std::free(memory);
-  --state().allocations;
+  return finish(failure);
 }
 
 }  // namespace
@@ -55,11 +41,14 @@ stand_in::State& stand_in::state() {
   return instance;
 }
 
-int stand_in::current_device() { return current; }
+stand_in::Common& stand_in::common() { return state(); }
+bool stand_in::is_hip() { return true; }
+bool stand_in::thread_is_as_new() { return current == 0 && capture_mode == 0 && last_error == 0; }
 
 extern "C" {
 
 const char* hipGetErrorString(int) { return "refused by the stand-in"; }
+int hipGetLastError() { return std::exchange(last_error, 0); }
 int hipGetDeviceCount(int* count) { return *count = 3, 0; }
 int hipGetDevicePropertiesR0600(char* properties, int device) {
   const auto put = [&](int offset, const std::string& text) {
@@ -83,9 +72,9 @@ int hipStreamSynchronize(void* stream) {
 
 int hipThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), 0; }
 int hipStreamGetCaptureInfo_v2(void* stream, int* status, void*, void** graph, void*, void*) {
-  *status = stream != nullptr && stream == state().capturing ? 1 : 0;
+  *status = state().capture_status(stream);
   if (*status == 1 && graph != nullptr) *graph = &state().graph_destructors;
-  return use_stream(stream);
+  return finish(use_stream(stream));
 }
 int hipUserObjectCreate(void** object, void* data, void (*destroy)(void*), unsigned count, unsigned flags) {
   return record(__func__, count == 1 && flags == 1 ? 0 : kInvalidValue,
@@ -100,16 +89,18 @@ int hipGraphRetainUserObject(void* graph, std::function<void()>* object, unsigne
 }
 
 int hipMalloc(void** memory, std::size_t bytes) {
-  return record(__func__, unsafe_under_capture(), [&] { allocate(memory, bytes); });
+  return record(__func__, unsafe_under_capture(), [&] { state().allocate(memory, bytes); });
 }
 int hipFree(void* memory) {
-  return record(__func__, unsafe_under_capture(), [&] { release(memory); });
+  return record(__func__, unsafe_under_capture(), [&] { state().release(memory); });
 }
 int hipMallocAsync(void** memory, std::size_t bytes, void* stream) {
-  return record(__func__, use_stream(stream), [&] { allocate(memory, bytes); });
+  return record(__func__, use_stream(stream), [&] { state().allocate(memory, bytes); });
 }
 int hipFreeAsync(void* memory, void* stream) {
-  return record(__func__, memory == nullptr ? kInvalidValue : use_stream(stream), [&] { release(memory); });
+  ++state().stream_frees;
+  return record(__func__, memory == nullptr ? kInvalidValue : use_stream(stream),
+                [&] { state().release(memory); });
 }
 int hipMemcpyAsync(void* dst, const void* src, std::size_t bytes, int kind, void* stream) {
   return record(__func__, kind != 4 ? kInvalidValue : use_stream(stream),
@@ -124,6 +115,7 @@ int hipMemsetD32Async(int* dst, int value, std::size_t count, void* stream) {
 
 int hipModuleLoadData(void** module, const char* image) {
   return record(__func__, unsafe_under_capture(), [&] {
+    ++state().modules;
     state().image = image;
     *module = &devices.at(current);
   });

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "../stand_ins/common.hpp"
+
 namespace stand_in {
 
 struct Launch {
@@ -19,24 +21,18 @@ struct Launch {
   void** extra;
 };
 
-struct State {
+struct State : Common {
   /// Each as "hipFree on 1", with the calling thread's current device. Queries are left out.
   std::vector<std::string> calls;
   /// The call that is to fail.
   std::string failing;
-  /// A blocking stream that is being captured in global mode, or null.
-  void* capturing = nullptr;
-  /// What the captured graph does when it is destroyed.
-  std::vector<std::function<void()>> graph_destructors;
   std::function<void(const Launch&)> on_launch;
   /// The latest that a module was loaded from, and the latest function asked for.
   const char* image = nullptr;
   std::string entry;
-  int allocations = 0;
   std::mutex mutex;
 };
 
 State& state();
-int current_device();
 
 }  // namespace stand_in
