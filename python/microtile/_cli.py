@@ -54,7 +54,7 @@ def bench(
     b: Annotated[str, Option("-b", metavar="TYPES", help="The weights' dtypes or formats.")] = "mxfp4",
     device: Annotated[str, Option(help="cpu, cuda, cuda:N, hip or hip:N.")] = "cpu",
     target: Annotated[
-        str | None, Option(help="A target that runs there, such as a simulator.", show_default="the device's")
+        str | None, Option(help="A model to check there, such as a simulator.", show_default="the device's")
     ] = None,
     precision: Annotated[str, Option(help="highest, high or fast.")] = "high",
     pattern: Annotated[
@@ -65,7 +65,7 @@ def bench(
     ] = False,
     rounds: Annotated[int, Option(min=1, help="How many turns each side is timed for.")] = 7,
     disassembly: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Write each timed kernel's disassembly there.")
+        Path | None, Option(metavar="FOLDER", help="Write each kernel's disassembly there.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:

@@ -124,6 +124,33 @@ def test_the_instruction_is_named_and_disassembled(bench, tmp_path, target, inst
     assert mnemonic in listing.read_text()
 
 
+def test_a_model_is_checked_but_not_timed(bench, results, monkeypatch):
+    monkeypatch.delattr(CpuBackend, "timer")
+    arguments = ["-m", "16", "-n", "64", "-k", "256", "-a", "same", "--target", "sim:sm120"]
+    (row,) = results(*arguments)
+    assert (row["correct"], row["time_us"], row["speedup"]) == (True, None, None)
+    _, out, _ = bench(*arguments)
+    assert "not timed" in out
+    assert "FLOP/s" not in out
+
+
+@pytest.mark.gpu
+def test_sm120_is_checked_on_hopper(results):
+    arguments = [
+        "-m",
+        "16,300",
+        "-a",
+        "same",
+        "-b",
+        "nvfp4,mxfp8",
+        "--device",
+        "cuda",
+        "--target",
+        "sm90:sm120",
+    ]
+    assert [(row["correct"], row["time_us"]) for row in results(*arguments)] == [(True, None)] * 4
+
+
 def scale_last_row(a, b, *, out, **options):
     mt.gemm(a, b, out=out, **options)[-1] *= 1.001
     return out

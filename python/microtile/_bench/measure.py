@@ -23,23 +23,18 @@ _CAST_ERRORS = {"float32": 0.0, "bfloat16": 2.0**-8}
 
 
 @dataclass(frozen=True)
-class Result:
-    case: Case
-    plan: _core.Explanation
+class Timing:
     seconds: float
     baseline_seconds: float
+    flops: int
     bytes_moved: int
     """Both operands and the result, once each."""
     cold: bool
     """False if the operands are so small that their copies may stay in the cache."""
-    error: float
-    error_bound: float
-    quantization_error: float
-    correct: bool
 
     @property
     def flops_per_second(self) -> float:
-        return 2 * self.case.m * self.case.weight.n * self.case.weight.k / self.seconds
+        return self.flops / self.seconds
 
     @property
     def bytes_per_second(self) -> float:
@@ -48,6 +43,18 @@ class Result:
     @property
     def speedup(self) -> float:
         return self.baseline_seconds / self.seconds
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    plan: _core.Explanation
+    timing: Timing | None
+    """None for a model of a target: it is slow, and its time says nothing about the card's."""
+    error: float
+    error_bound: float
+    quantization_error: float
+    correct: bool
 
 
 def target_of(backend: Backend, target: str | None) -> str:
@@ -74,22 +81,25 @@ def measure(case: Case, backend: Backend, rounds: int, target: str) -> Result:
         error = error_of(multiply(a, b, out=backend.poisoned(case.m, case.weight.n, "float32")))
 
         out = backend.poisoned(case.m, case.weight.n, backend.dense_type)
-        ours, cold = rotating_timer(multiply, a, b, out, backend)
-        dense_x, dense_w = backend.cast(x, backend.dense_type), backend.cast(w, backend.dense_type)
-        baseline, _ = rotating_timer(
-            lambda a, b, out: backend.xp.matmul(a, b.T, out=out), dense_x, dense_w, backend.copy(out), backend
-        )
-        seconds, baseline_seconds = time_in_turns([ours, baseline], rounds, backend.pause_seconds)
+        timing = None
+        if target == target_of(backend, None):
+            ours, cold = rotating_timer(multiply, a, b, out, backend)
+            dense = backend.cast(x, backend.dense_type), backend.cast(w, backend.dense_type)
+            baseline, _ = rotating_timer(
+                lambda a, b, out: backend.xp.matmul(a, b.T, out=out), *dense, backend.copy(out), backend
+            )
+            seconds, baseline_seconds = time_in_turns([ours, baseline], rounds, backend.pause_seconds)
+            flops = 2 * case.m * case.weight.n * case.weight.k
+            timing = Timing(seconds, baseline_seconds, flops, _bytes(a, b, out), cold)
+        else:
+            multiply(a, b, out=out)
 
         plan = explain(gemm, a, b, out=out, precision=case.precision, target=target)
         bound = case.error_bound(plan.target)
         return Result(
             case=case,
             plan=plan,
-            seconds=seconds,
-            baseline_seconds=baseline_seconds,
-            bytes_moved=_bytes(a, b, out),
-            cold=cold,
+            timing=timing,
             error=error,
             error_bound=bound,
             quantization_error=_length(exact - unquantized) / (_length(unquantized) + sys.float_info.min),

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
@@ -13,7 +13,7 @@ from rich.table import Table
 from .. import __version__
 from .._disassembly import disassemble, suffixes
 from .backend import Backend
-from .measure import Result
+from .measure import Result, Timing
 
 
 def print_json(results: Sequence[Result], backend: Backend) -> None:
@@ -26,12 +26,12 @@ def print_json(results: Sequence[Result], backend: Backend) -> None:
             "n": result.case.weight.n,
             "k": result.case.weight.k,
             "precision": result.case.precision,
-            "time_us": result.seconds * 1e6,
-            "tflop_per_s": result.flops_per_second / 1e12,
-            "tb_per_s": result.bytes_per_second / 1e12,
-            "baseline_time_us": result.baseline_seconds * 1e6,
-            "speedup": result.speedup,
-            "cold": result.cold,
+            "time_us": (timing := result.timing) and timing.seconds * 1e6,
+            "tflop_per_s": timing and timing.flops_per_second / 1e12,
+            "tb_per_s": timing and timing.bytes_per_second / 1e12,
+            "baseline_time_us": timing and timing.baseline_seconds * 1e6,
+            "speedup": timing and timing.speedup,
+            "cold": timing and timing.cold,
             "quantization_error": _finite(result.quantization_error),
             "error": _finite(result.error),
             "error_bound": result.error_bound,
@@ -50,7 +50,7 @@ def print_json(results: Sequence[Result], backend: Backend) -> None:
 
 
 def write_disassembly(result: Result, folder: Path) -> None:
-    """A file for each kernel that the timed call launched."""
+    """A file for each kernel that the call launched."""
     case, plan = result.case, result.plan
     stem = f"{case.a}_{case.b}_{case.m}x{case.weight.n}x{case.weight.k}"
     for index, kernel in enumerate(plan._compiled):
@@ -68,47 +68,49 @@ def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def print_table(results: Sequence[Result], backend: Backend) -> None:
+def _speeds(timing: Timing, backend: Backend) -> dict[str, str]:
     prefix, unit = ("G", 1e9) if backend.device == "cpu" else ("T", 1e12)
-    used: list[list[str]] = []
-    for result in results:
-        if _matrix_instructions(result) not in used:
-            used.append(_matrix_instructions(result))
-    labels: dict[str, Callable[[Result], str]] = {
-        # Escapes whatever in a file's names could steer the terminal.
-        "weight": lambda result: repr(result.case.weight.name)[1:-1],
-        "a": lambda result: result.case.a,
-        "b": lambda result: result.case.b,
+    return {
+        "time us": f"{timing.seconds * 1e6:.1f}{'' if timing.cold else '*'}",
+        f"{prefix}FLOP/s": f"{timing.flops_per_second / unit:.1f}",
+        f"{prefix}B/s": f"{timing.bytes_per_second / unit:.2f}",
+        "dense us": f"{timing.baseline_seconds * 1e6:.1f}",
+        "speedup": f"{timing.speedup:.2f}x",
     }
-    figures: dict[str, Callable[[Result], str]] = {
-        "M": lambda result: str(result.case.m),
-        "N": lambda result: str(result.case.weight.n),
-        "K": lambda result: str(result.case.weight.k),
-        "time us": lambda result: f"{result.seconds * 1e6:.1f}{'' if result.cold else '*'}",
-        f"{prefix}FLOP/s": lambda result: f"{result.flops_per_second / unit:.1f}",
-        f"{prefix}B/s": lambda result: f"{result.bytes_per_second / unit:.2f}",
-        "dense us": lambda result: f"{result.baseline_seconds * 1e6:.1f}",
-        "speedup": lambda result: f"{result.speedup:.2f}x",
-        "quant error": lambda result: f"{result.quantization_error:.2%}",
-        "error": lambda result: f"{result.error:.1e}",
-        "instruction": lambda result: f"[{used.index(_matrix_instructions(result)) + 1}]",
-        "check": lambda result: "ok" if result.correct else "WRONG",
-    }
-    if results[0].case.weight.name is None:
-        del labels["weight"]
+
+
+def print_table(results: Sequence[Result], backend: Backend) -> None:
+    used = list(dict.fromkeys(tuple(_matrix_instructions(result)) for result in results))
+
+    def cells(result: Result) -> dict[str, str]:
+        case, weight = result.case, result.case.weight
+        return {
+            # Escapes whatever in a file's names could steer the terminal.
+            **({} if weight.name is None else {"weight": repr(weight.name)[1:-1]}),
+            "a": case.a,
+            "b": case.b,
+            "M": str(case.m),
+            "N": str(weight.n),
+            "K": str(weight.k),
+            **(_speeds(result.timing, backend) if result.timing else {}),
+            "quant error": f"{result.quantization_error:.2%}",
+            "error": f"{result.error:.1e}",
+            "instruction": f"[{used.index(tuple(_matrix_instructions(result))) + 1}]",
+            "check": "ok" if result.correct else "WRONG",
+        }
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in labels | figures:
-        table.add_column(heading, justify="left" if heading in labels else "right")
+    for heading in cells(results[0]):
+        table.add_column(heading, justify="left" if heading in ("weight", "a", "b") else "right")
     for result in results:
-        cells = [cell(result) for cell in (labels | figures).values()]
-        table.add_row(*cells, style=None if result.correct else "bold red")
+        table.add_row(*cells(result).values(), style=None if result.correct else "bold red")
 
     # Wide enough that no figure is ever cut short to fit a window.
     console = Console(width=1000, markup=False, emoji=False, highlight=False)
-    console.print(f"{backend.description}; target {results[0].plan.target}; dense is {backend.baseline}")
+    timed = f"dense is {backend.baseline}" if results[0].timing else "a model is checked but not timed"
+    console.print(f"{backend.description}; target {results[0].plan.target}; {timed}")
     console.print(table)
     for number, instructions in enumerate(used, 1):
         console.print(f"[{number}] {'; '.join(instructions)}")
-    if not all(result.cold for result in results):
+    if any(result.timing and not result.timing.cold for result in results):
         console.print("* too small to rotate out of the cache")
