@@ -180,6 +180,20 @@ def test_machine_code_is_the_same_wherever_it_goes(output, tmp_path):
     assert base64.b64decode(kernels(output, *SCALE, "--emit", "binary")[0]["binary"]) == binary
 
 
+@pytest.mark.parametrize(
+    ("target", "file", "mnemonic"), [("sm120", "gemm.sass", "OMMA.SF"), ("gfx950", "gemm.s", "v_mfma_scale")]
+)
+def test_the_disassembly_has_the_scaled_instruction(run, output, tmp_path, target, file, mnemonic):
+    words = ["gemm", "mxfp4:16x256", "mxfp4:64x256", "--target", target, "--emit", "disassembly"]
+    status, listing, err = run(*words)
+    if status == 1 and "install" in err and "CI" not in os.environ:
+        pytest.skip(err)
+    assert mnemonic in listing.decode()
+    assert kernels(output, *words)[0]["disassembly"] == listing.decode()
+    output(*words, "-o", "out/")
+    assert (tmp_path / "out" / file).read_bytes() == listing
+
+
 def test_a_folder_gets_a_file_for_each_kernel_and_kind(output, tmp_path):
     output(*WIDENED, "--emit", "report,source,binary", "-o", "new/out/")
     names = ["0_dequantize.cu", "0_dequantize.cubin", "1_gemm.cu", "1_gemm.cubin", "report.txt"]
@@ -231,6 +245,7 @@ def test_a_failed_write_keeps_the_old_file(run, tmp_path, monkeypatch):
         ([*SCALE, "--after", "nothing"], 2, "expand_copies"),
         ([*SCALE, "--after", "expand_copies", "--emit", "source"], 2, "--after needs --emit ir"),
         ([*SCALE, "--target", "cpu", "--emit", "source"], 2, "has no source"),
+        ([*SCALE, "--target", "cpu", "--emit", "disassembly"], 2, "has no disassembly"),
         ([*SCALE, "--emit", "ir", "-o", "absent/k.ir"], 2, "cannot write absent/k.ir"),
         ([*SCALE, "--emit", "ir", "-o", "kernels.py"], 2, "would overwrite the program"),
         ([*SCALE, "--emit", "ir,cpp", "--target", "cpu"], 2, "name a folder"),

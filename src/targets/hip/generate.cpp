@@ -44,6 +44,8 @@ Module generate_gfx950(Kernel kernel, const PassObserver& observer) {
   };
   run("serialize_splits", passes::serialize_splits);
   run("select_instructions", passes::select_instructions, gfx950_matrix_unit());
+  // No band_blocks: blocks are dealt in turn to eight dies with an L2 each, so that a band of eight rows
+  // would leave each die a single row of tiles, which share only one operand.
   run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
   run("stream_tiles", passes::stream_tiles, fits_direct_load);

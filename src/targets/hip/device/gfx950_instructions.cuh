@@ -190,28 +190,16 @@ DEVICE void mfma_scaled(Sums& sums, int at, const u32* a, const u32* b, u32 scal
 
 // v_mfma_f32_16x16x32_bf16, v_mfma_f32_16x16x32_f16 and v_mfma_i32_16x16x64_i8. The first argument only names
 // the type.
-template <class Sums>
-DEVICE void mfma(bfloat16, Sums& sums, int at, const u32* a, const u32* b) {
-  using Operand = Vector<__bf16, 8>;
-  scatter<float>(
-      __builtin_amdgcn_mfma_f32_16x16x32_bf16(Operand(gather<u32, 4>(a)), Operand(gather<u32, 4>(b)),
-                                              gather<float, 4>(sums + at), 0, 0, 0),
-      sums + at);
-}
-template <class Sums>
-DEVICE void mfma(float16, Sums& sums, int at, const u32* a, const u32* b) {
-  using Operand = Vector<_Float16, 8>;
-  scatter<float>(
-      __builtin_amdgcn_mfma_f32_16x16x32_f16(Operand(gather<u32, 4>(a)), Operand(gather<u32, 4>(b)),
-                                             gather<float, 4>(sums + at), 0, 0, 0),
-      sums + at);
-}
-template <class Sums>
-DEVICE void mfma(i8, Sums& sums, int at, const u32* a, const u32* b) {
-  using Operand = Vector<int, 4>;
-  scatter<int>(__builtin_amdgcn_mfma_i32_16x16x64_i8(Operand(gather<u32, 4>(a)), Operand(gather<u32, 4>(b)),
-                                                     gather<int, 4>(sums + at), 0, 0, 0),
-               sums + at);
-}
+#define MT_MFMA(type, form, Sum, Element)                                                             \
+  template <class Sums>                                                                               \
+  DEVICE void mfma(type, Sums& sums, int at, const u32* a, const u32* b) {                            \
+    using Operand = Vector<Element, 16 / sizeof(Element)>;                                            \
+    scatter<Sum>(__builtin_amdgcn_mfma_##form(Operand(gather<u32, 4>(a)), Operand(gather<u32, 4>(b)), \
+                                              gather<Sum, 4>(sums + at), 0, 0, 0),                    \
+                 sums + at);                                                                          \
+  }
+MT_MFMA(bfloat16, f32_16x16x32_bf16, float, __bf16)
+MT_MFMA(float16, f32_16x16x32_f16, float, _Float16)
+MT_MFMA(i8, i32_16x16x64_i8, int, int)
 
 }  // namespace mt
