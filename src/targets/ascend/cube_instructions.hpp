@@ -22,7 +22,7 @@ struct Fractals {
 /// Global memory to L1, on MTE2. Elements have 1, 2 or 4 bytes. The matrices land `dst.bytes()` apart.
 ///
 /// Block scales move as pairs, by DN2NZ: `dst` is uint16, with a row for every 64 of K and a column for every
-/// row of the operand.
+/// row of the operand. Scales that are in that order already move by ND2NZ, 16 columns a matrix.
 struct LoadFractals {
   Global src;
   Fractals dst;

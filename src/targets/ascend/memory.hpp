@@ -27,6 +27,8 @@ constexpr int kFractalRows = 16;
 // As the vendor spells them: "MTE2", "L0A".
 std::string_view name(Pipe pipe);
 std::string_view name(Memory memory);
+/// The bytes that a kernel may use.
+int capacity(Memory memory);
 
 /// One pipe of one core.
 struct Agent {
@@ -89,7 +91,7 @@ struct Effects {
   Buffer array_written;
 };
 
-/// For listings: "a_tile+512".
+/// For listings: "L1:a_tile[512]".
 std::string to_string(const Local& local);
 std::string to_string(const Global& global);
 

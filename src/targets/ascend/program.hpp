@@ -53,8 +53,8 @@ struct Together {
   Steps body;
 };
 
-/// Sets bits 48 and 50 of a core's CTRL register. Kernels start by letting NaN and infinity through;
-/// otherwise results saturate, and only FP8 keeps its NaN.
+/// Sets bits 48 and 50 of a core's CTRL register. Off lets NaN and infinity through, and a
+/// program starts so. On, results saturate, and only FP8 keeps its NaN.
 struct Saturate {
   Core core;
   bool is_on;
@@ -133,6 +133,10 @@ void append(Steps& steps, Steps more);
 void walk(const Steps& steps, const std::function<void(const Step&)>& visitor);
 /// Of an instruction; other steps have none.
 std::optional<Effects> effects_of(const Step& step);
+/// Those of nested instructions too.
+std::vector<Effects> all_effects(const Step& step);
+/// In the order of first use.
+std::vector<AreaPtr> areas_of(const Steps& steps);
 /// Whether a core has an instruction among these. Where both have, the second vector core of a block rests.
 bool has_work(const Steps& steps, Core core);
 
