@@ -8,9 +8,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(microtile_core NOMINSIZE NB_SUPPRESS_WARNINGS src/array.cpp src/builder.cpp src/calls.cpp
                     src/expr.cpp src/module.cpp src/placeholder.cpp src/program.cpp src/scaled_tensor.cpp
-                    src/targets.cpp)
+                    src/targets.cpp src/checkpoints.cpp)
 set_target_properties(microtile_core PROPERTIES OUTPUT_NAME _core)
-set_source_files_properties(src/placeholder.cpp src/targets.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
+set_source_files_properties(src/checkpoints.cpp src/placeholder.cpp src/targets.cpp
+                            PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(microtile_core PRIVATE MICROTILE_VERSION="${PROJECT_VERSION}")
 target_compile_options(microtile_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(microtile_core PRIVATE microtile::microtile fmt::fmt-header-only)

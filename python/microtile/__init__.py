@@ -5,6 +5,7 @@ y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias
 """
 
 from . import _nvrtc
+from ._checkpoint import Checkpoint, CheckpointError, load, save
 from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, SimulationError, __version__
 from ._fractal import Fractal
 from ._jit import CompiledKernel, JitFunction, jit
@@ -13,6 +14,8 @@ from ._scaled_tensor import ScaledTensor, concatenate
 
 __all__ = [
     "FORMATS",
+    "Checkpoint",
+    "CheckpointError",
     "CompileError",
     "CompiledKernel",
     "DeviceError",
@@ -29,7 +32,9 @@ __all__ = [
     "gemm",
     "grouped_gemm",
     "jit",
+    "load",
     "quantize",
+    "save",
 ]
 
 _nvrtc.prefer_wheel()

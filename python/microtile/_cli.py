@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from . import CompileError, DeviceError, __version__, _bench, _compile, _disassembly, _targets
+from ._checkpoint import commands as checkpoint_commands
 
 app = typer.Typer(add_completion=False)
 
@@ -176,6 +177,10 @@ def targets(
 ) -> None:
     """List the targets, how far each has been checked, and what this machine can do for it."""
     (_targets.print_json if as_json else _targets.print_table)(_targets.survey())
+
+
+for _command in checkpoint_commands.inspect, checkpoint_commands.quantize, checkpoint_commands.convert:
+    app.command()(_command)
 
 
 def _items(text: str) -> list[str]:

@@ -54,5 +54,6 @@ void bind_expressions(nb::module_& module);
 void bind_builder(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_targets(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 
 }  // namespace microtile::python

@@ -97,4 +97,5 @@ NB_MODULE(_core, module) {
   bind_builder(module);
   bind_programs(module);
   bind_targets(module);
+  bind_checkpoints(module);
 }
