@@ -1,6 +1,6 @@
 # Generated kernels are self-contained, so the device headers and the simulators' twins of them are built into
 # the library as string literals.
-file(GLOB device_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/targets/*/device/*.cuh
+file(GLOB device_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/targets/*/device/*
      ${PROJECT_SOURCE_DIR}/src/sim/*/host/*)
 foreach(header IN LISTS device_headers)
   get_filename_component(name ${header} NAME)

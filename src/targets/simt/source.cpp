@@ -2,8 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <iterator>
-#include <sstream>
 
 namespace microtile::simt {
 namespace {
@@ -11,20 +9,9 @@ namespace {
 using ir::Expr;
 using ir::Op;
 
-// C++'s keywords, then the words that generated kernels use themselves. Any that is given to `define` or
-// `unroll`, and is not fresh, belongs here: it would hide a program's variable of that name.
+// The words that generated kernels use themselves. Any that is given to `define` or `unroll`, and is not
+// fresh, belongs here: it would hide a program's variable of that name.
 constexpr const char* kReserved =
-    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t class "
-    "compl const "
-    "const_cast constexpr continue decltype default delete do double dynamic_cast else enum explicit export "
-    "extern "
-    "false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr "
-    "operator or "
-    "or_eq private protected public register reinterpret_cast return short signed sizeof static "
-    "static_assert "
-    "static_cast struct switch template this thread_local throw true try typedef typeid typename typeof "
-    "union unsigned "
-    "using virtual void volatile wchar_t while xor xor_eq "
     "NULL DEVICE UNROLL ROLLED KERNEL SHARED_MEMORY mt threadIdx blockIdx "
     "fabsf expf erff rsqrtf sqrtf logf tanhf rintf floorf "
     "shared shared_start descriptor_start warp group thread round batch_start n e piece chunk slab k pair "
@@ -32,11 +19,6 @@ constexpr const char* kReserved =
     "reg "
     "layer row column layer_step row_step column_step results partial total received sender "
     "matrix byte word low high down across";
-
-std::unordered_set<std::string> reserved_words() {
-  std::istringstream words(kReserved);
-  return {std::istream_iterator<std::string>(words), {}};
-}
 
 /// Which operand an int32 operation only negates, or -1.
 int negated_operand(const Expr& expr) {
@@ -71,27 +53,7 @@ std::string c_type(DType dtype) {
 }
 
 Source::Source(LoadPrinter print_load, const ir::Location& where)
-    : print_load_(std::move(print_load)), where_(where), names_(reserved_words()) {}
-
-void Source::write(const std::string& line) {
-  text_ += (line.empty() ? "" : std::string(2 * depth_, ' ')) + line + '\n';
-  locations_.push_back(where_);
-}
-
-void Source::open(const std::string& head) {
-  write(head.empty() ? "{" : head + " {");
-  ++depth_;
-}
-
-void Source::reopen(const std::string& head) {
-  --depth_;
-  open("} " + head);
-}
-
-void Source::close() {
-  --depth_;
-  write("}");
-}
+    : Lines(where), print_load_(std::move(print_load)), names_(reserved_words(kReserved)) {}
 
 void Source::unroll(const std::string& index, int stop, int step,
                     const std::function<void(const Expr&)>& body) {

@@ -7,27 +7,19 @@
 #include <unordered_map>
 
 #include "ir/printer.hpp"
+#include "targets/lines.hpp"
 
 namespace microtile::simt {
 
 std::string c_type(DType dtype);
 
 /// CUDA or HIP C++ under construction.
-class Source {
+class Source : public Lines {
  public:
   /// Gives the text of a load.
   using LoadPrinter = std::function<std::string(const ir::Expr&)>;
-  /// Each line stems from what `where` holds when it is written.
   Source(LoadPrinter print_load, const ir::Location& where);
 
-  template <class... Args>
-  void line(fmt::format_string<Args...> format, Args&&... args) {
-    write(fmt::format(format, std::forward<Args>(args)...));
-  }
-  /// Writes `head {`, and indents until `close`.
-  void open(const std::string& head);
-  void reopen(const std::string& head);
-  void close();
   /// Runs `body` in an unrolled loop from zero; a loop of one iteration is left out.
   void unroll(const std::string& index, int stop, int step, const std::function<void(const ir::Expr&)>& body);
 
@@ -43,22 +35,15 @@ class Source {
   std::string text(const ir::Expr& expr) { return text(expr, 0); }
   const std::string& name(const ir::Buffer& buffer) { return names_.of(buffer); }
   std::string fresh_name(const std::string& hint) { return names_.fresh(hint); }
-  const std::string& str() const { return text_; }
-  const std::vector<ir::Location>& locations() const { return locations_; }
 
  private:
-  void write(const std::string& line);
   std::string text(const ir::Expr& expr, int outer_precedence);
   std::string cast_text(const ir::Expr& expr);
 
   LoadPrinter print_load_;
-  const ir::Location& where_;
-  std::vector<ir::Location> locations_;
   ir::Names names_;
   /// Holding the nodes keeps their addresses from being reused.
   std::unordered_map<const ir::ExprNode*, ir::Expr> verbatim_;
-  std::string text_;
-  std::size_t depth_ = 0;
 };
 
 }  // namespace microtile::simt
