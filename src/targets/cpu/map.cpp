@@ -65,7 +65,11 @@ struct MapStep {
 
   void assign(const Frame& frame, int num_lanes) const {
     const View& view = frame.views[destination.view];
-    if (!destination.scattered && !conditions) {
+    // A condition is mostly the same along a row, as at the end of a slice.
+    const std::ptrdiff_t skipped =
+        conditions ? std::count(frame.at(*conditions), frame.at(*conditions) + num_lanes, 0) : 0;
+    if (skipped == num_lanes) return;
+    if (!destination.scattered && skipped == 0) {
       return view.store_run(destination.index(frame), destination.run_axis, num_lanes, frame.at(values));
     }
     for_each_lane(frame, num_lanes,
