@@ -25,7 +25,8 @@ GemmProblem busy_experts(const GroupedProblem& problem) {
 std::vector<GemmTiles> cpu_heights(GemmProblem problem, int num_cores) {
   const int width = choose_cpu_tiles(problem, num_cores).n;
   std::vector<GemmTiles> heights;
-  for (const int height : {1, 4, 8, 12, 16, 32, 48, 64, 96, 128, 192, 256}) {
+  for (const int height :
+       {1, 2, 3, 4, 6, 8, 12, 16, 24, 30, 36, 48, 60, 72, 90, 108, 132, 156, 186, 222, 256}) {
     problem.total_rows = height;
     heights.push_back({.m = height, .n = width, .k = choose_cpu_tiles(problem, num_cores).k});
   }
