@@ -83,6 +83,8 @@ struct Multiply {
   bool is_scaled;
   /// A run-time condition: the sums start from zero.
   Expr clears;
+  /// Its operands are zeros, since nothing else can write L0C.
+  bool only_zeroes = false;
 };
 
 /// L0C to global memory or UB, on FIX. It converts to the type of `dst`.
