@@ -1,6 +1,7 @@
 // Building and loading generated source with the host's C++ compiler: $CXX, else c++.
 #pragma once
 
+#include <cfenv>
 #include <string>
 
 #include "targets/compilation.hpp"
@@ -18,5 +19,20 @@ Compilation compile_for_host(const std::string& name, const std::string& source)
 
 /// Loads a shared object for the life of the process, and finds a symbol in it.
 void* load_symbol(const std::string& binary, const char* symbol);
+
+/// A device rounds to nearest and keeps subnormals, whatever the caller does.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultArithmetic() { std::fesetenv(&callers_); }
+  DefaultArithmetic(const DefaultArithmetic&) = delete;
+  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
+
+ private:
+  std::fenv_t callers_{};
+};
 
 }  // namespace microtile::sim

@@ -125,6 +125,17 @@ GlobalMemory::Array::Array(const ir::Buffer& buffer, const ir::ArrayRef& ref)
   if (overlaps_itself) num_outer = 0, run = span;
 }
 
+GlobalMemory::Array::Array(std::string name, std::span<std::uint8_t> bytes)
+    : name(std::move(name)),
+      shape{std::ssize(bytes)},
+      bits(8),
+      data(bytes.data()),
+      high(std::ssize(bytes)),
+      digits{{high, 1, 0, 1}},
+      run(high),
+      is_written(true),
+      is_watched(true) {}
+
 std::int64_t GlobalMemory::Array::split(std::int64_t offset,
                                         std::array<std::int64_t, ir::kMaxRank>* indices) const {
   for (const Digit& digit : std::span(digits).first(indices != nullptr ? digits.size() : num_outer)) {
@@ -158,6 +169,16 @@ GlobalMemory::GlobalMemory(const ir::Kernel& kernel, std::span<const ir::ArrayRe
              other.data + other.low < array.data + array.high;
     });
   }
+}
+
+std::uint64_t GlobalMemory::add(std::string name, std::span<std::uint8_t> bytes) {
+  arrays_.emplace_back(std::move(name), bytes);
+  return made_up_address(arrays_.size() - 1, bytes.data());
+}
+
+void GlobalMemory::forget_accesses() {
+  pages_.clear();
+  shadow_.clear();
 }
 
 const GlobalMemory::Array& GlobalMemory::find(const Place& place, std::uint64_t address) const {

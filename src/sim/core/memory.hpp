@@ -70,6 +70,11 @@ class GlobalMemory {
     return find(place, address).name;
   }
 
+  /// Adds an array of bytes that may be written, and returns its made-up address.
+  std::uint64_t add(std::string name, std::span<std::uint8_t> bytes);
+  /// Orders all accesses so far before all that follow, as the end of a kernel does.
+  void forget_accesses();
+
  private:
   /// One digit of an index: each of its `extent` values moves `stride` bytes, and `weight` along `axis`.
   struct Digit {
@@ -81,6 +86,7 @@ class GlobalMemory {
 
   struct Array {
     Array(const ir::Buffer& buffer, const ir::ArrayRef& ref);
+    Array(std::string name, std::span<std::uint8_t> bytes);
     /// Takes whole steps out of an offset from `low`, the longest first, and returns the bytes left over.
     std::int64_t split(std::int64_t offset, std::array<std::int64_t, ir::kMaxRank>* indices) const;
     std::string element(std::int64_t offset) const;

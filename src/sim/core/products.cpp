@@ -5,13 +5,6 @@
 #include <cmath>
 #include <limits>
 
-// Most of a simulation's time goes here.
-#ifdef __x86_64__
-#define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
-#else
-#define WIDEST_VECTORS
-#endif
-
 namespace microtile::sim {
 namespace {
 

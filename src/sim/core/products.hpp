@@ -6,6 +6,13 @@
 
 #include "microtile/types.hpp"
 
+// Most of a simulation's time goes here.
+#ifdef __x86_64__
+#define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDEST_VECTORS
+#endif
+
 namespace microtile::sim {
 
 /// One side of a product: up to kMostLines rows of the first operand, or columns of the second.

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <cfenv>
-
 #include "microtile/error.hpp"
 #include "sim/core/host_code.hpp"
 
@@ -62,21 +60,6 @@ std::string name_threads(const Module& module, const Party& party) {
   return fmt::format("thread {} of block {} to thread {} of block {}", first % threads, block(first),
                      last % threads, block(last));
 }
-
-/// A device rounds to nearest and keeps subnormals, whatever the caller does.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultArithmetic() { std::fesetenv(&callers_); }
-  DefaultArithmetic(const DefaultArithmetic&) = delete;
-  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
-
- private:
-  std::fenv_t callers_{};
-};
 
 }  // namespace
 
