@@ -28,7 +28,7 @@ def print_table(rows: list[dict[str, Any]]) -> None:
     marks = {True: "yes", False: "no", None: "-"}
     table = [["target", *_MEANS, "checked"]]
     for row in rows:
-        device = ",".join(row["devices"]) or "no"
+        device = ",".join(row["devices"]) or marks[row["device"]]
         table.append([row["name"], device, marks[row["compiler"]], marks[row["simulator"]], row["checked"]])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:

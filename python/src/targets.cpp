@@ -24,15 +24,17 @@ std::optional<std::string> obstacle(const Probe& probe) {
 nb::dict survey(const runtime::Backend& backend) {
   nb::dict devices;
   nb::dict missing;
-  missing["device"] = obstacle([&] {
-    const Platform& platform = runtime::platform(backend.kind);
-    for (int index = 0; index < platform.count_devices(); ++index) {
-      if (backend.runs_on(index))
-        devices[to_string(Device{backend.kind, index}).c_str()] = platform.describe(index);
-    }
-    if (nb::len(devices) == 0) backend.check_device(0);
-  });
-  missing["compiler"] = obstacle(backend.toolchain);
+  if (const auto kind = backend.kind) {
+    missing["device"] = obstacle([&] {
+      const Platform& platform = runtime::platform(*kind);
+      for (int index = 0; index < platform.count_devices(); ++index) {
+        if (backend.runs_on(index))
+          devices[to_string(Device{*kind, index}).c_str()] = platform.describe(index);
+      }
+      if (nb::len(devices) == 0) backend.check_device(0);
+    });
+    missing["compiler"] = obstacle(backend.toolchain);
+  }
   if (hardware(backend.target) == backend.target) missing["simulator"] = obstacle(sim::host_toolchain);
 
   nb::dict row;

@@ -89,7 +89,9 @@ std::string long_literal(std::string_view bytes) {
 }
 
 std::string offer(const CompiledKernel& kernel) {
-  if (kernel.target() == Target::cpu || hardware(kernel.target()) != kernel.target()) return {};
+  if (kernel.target() == Target::cpu || hardware(kernel.target()) != kernel.target() ||
+      !runtime::backend(kernel.target()).kind)
+    return {};
   const Compilation& built = CompiledKernel::State::of(kernel).compilation();
   return fmt::format(
       "  // Machine code for {}, and its compiler's log.\n"

@@ -54,6 +54,7 @@ void note_terms(const Queue& queue, const GemmProblem& problem);
 
 // The tiles of the targets whose plan is one kernel. Those for GPUs note any slower path.
 GemmTiles choose_cpu_tiles(const GemmProblem& problem, int num_cores);
+GemmTiles choose_ascend950_tiles(const GemmProblem& problem, int num_cores);
 GemmTiles choose_sm120_tiles(const Queue& queue, const GemmProblem& problem);
 GemmTiles choose_gfx950_tiles(const Queue& queue, const GemmProblem& problem);
 

@@ -49,6 +49,8 @@ std::vector<GemmTiles> choose_heights(const Queue& queue, const GemmProblem& pro
     case Target::cpu: return cpu_heights(problem, queue.num_cores());
     case Target::sm120: return {choose_sm120_tiles(queue, problem)};
     case Target::gfx950: return {choose_gfx950_tiles(queue, problem)};
+    case Target::ascend950:
+    case Target::ascend950_pto: return {choose_ascend950_tiles(problem, queue.num_cores())};
     default: return {hopper_tiles(queue, problem)};
   }
 }

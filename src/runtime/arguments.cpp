@@ -180,7 +180,11 @@ struct Binder {
 
   void add_scales(const ScaledTensor& q, const Shape& shape) const {
     signature.format = &q.format();
-    add(scales_array(q, shape));
+    Array scales = scales_array(q, shape);
+    // The cube core loads whole pairs, and so must know whether the last is half padding.
+    if (q.scale_layout() == ScaleLayout::ascend_zz && scales.ref.shape[q.rank() - 1] % 2 != 0)
+      scales.signature.alignment = 1;
+    add(scales);
     if (q.global_scale()) add(broadcast_factor(*q.global_scale(), shape));
   }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,10 +25,8 @@ class DeviceKernel {
   virtual ~DeviceKernel() = default;
 
   virtual const Module& module() const = 0;
-  virtual unsigned count_blocks(Arrays arrays, int num_cores) const = 0;
-  /// `binary` is the module's source, compiled. `num_blocks` is not zero.
-  virtual void launch(const std::string& binary, unsigned num_blocks, Arrays arrays, int device,
-                      void* stream) const = 0;
+  /// For a target with instructions of its own: each pass on those, and the program after it.
+  virtual std::span<const std::pair<std::string, std::string>> listings() const { return {}; }
 
   /// The module's body, with the simulator's twins of the device headers.
   virtual std::string host_source() const = 0;
@@ -35,12 +34,23 @@ class DeviceKernel {
   virtual Simulation load_simulation(const std::string& binary) const = 0;
 };
 
+/// One that this library builds and launches too.
+class GpuKernel : public DeviceKernel {
+ public:
+  virtual unsigned count_blocks(Arrays arrays, int num_cores) const = 0;
+  /// `binary` is the module's source, compiled. `num_blocks` is not zero.
+  virtual void launch(const std::string& binary, unsigned num_blocks, Arrays arrays, int device,
+                      void* stream) const = 0;
+};
+
 struct Backend {
   Target target;
   /// The strongest evidence that its code is right.
   std::string_view checked;
 
-  Device::Kind kind;
+  /// Absent if its source is left to the user to build and launch. It then has no GpuKernels, and nothing
+  /// below that concerns devices or compilers.
+  std::optional<Device::Kind> kind;
   /// As in "target sm90 needs ...".
   std::string_view needs;
   bool (*runs_on)(int device);

@@ -7,8 +7,10 @@
 #include "microtile/error.hpp"
 #include "microtile/kernel.hpp"
 #include "runtime/backend.hpp"
+#include "sim/ascend/simulation.hpp"
 #include "sim/cuda/simulation.hpp"
 #include "sim/hip/simulation.hpp"
+#include "targets/ascend/passes.hpp"
 #include "targets/cuda/nvrtc.hpp"
 #include "targets/hip/launcher.hpp"
 #include "targets/hip/module.hpp"
@@ -18,7 +20,7 @@ namespace microtile {
 namespace runtime {
 namespace {
 
-class CudaKernel final : public DeviceKernel {
+class CudaKernel final : public GpuKernel {
  public:
   explicit CudaKernel(cuda::Module module) : launcher_(std::move(module)) {}
 
@@ -39,7 +41,7 @@ class CudaKernel final : public DeviceKernel {
   cuda::Launcher launcher_;
 };
 
-class HipKernel final : public DeviceKernel {
+class HipKernel final : public GpuKernel {
  public:
   explicit HipKernel(Module module) : launcher_(std::move(module)) {}
 
@@ -58,6 +60,29 @@ class HipKernel final : public DeviceKernel {
 
  private:
   hip::Launcher launcher_;
+};
+
+template <ascend::Dialect Dialect>
+class AscendKernel final : public DeviceKernel {
+ public:
+  explicit AscendKernel(ascend::Generated generated) : generated_(std::move(generated)) {}
+  static std::unique_ptr<const DeviceKernel> generate(const ir::Kernel& kernel,
+                                                      const PassObserver& observer) {
+    return std::make_unique<AscendKernel>(ascend::generate(Dialect, kernel, observer));
+  }
+
+  const Module& module() const override { return generated_.module; }
+  std::span<const std::pair<std::string, std::string>> listings() const override {
+    return generated_.listings;
+  }
+  std::string host_source() const override { return sim::ascend::host_source(module(), Dialect); }
+  Simulation load_simulation(const std::string& binary) const override {
+    return std::bind_front(&sim::ascend::Simulation::run,
+                           sim::ascend::Simulation(module(), binary, generated_.areas));
+  }
+
+ private:
+  ascend::Generated generated_;
 };
 
 template <class Kernel, auto Generate>
@@ -124,6 +149,16 @@ constexpr auto kBackends = std::to_array<Backend>({
      .toolchain = hip::toolchain_gfx950,
      .compile = hip::compile_gfx950,
      .read_resources = hip::read_resources},
+    {.target = Target::ascend950,
+     .checked = "AscendC, simulated; neither built with the vendor's compiler nor run on its hardware",
+     .usual_cores = 32,
+     .generate = AscendKernel<ascend::Dialect::ascendc>::generate,
+     .source_file = "kernel.asc"},
+    {.target = Target::ascend950_pto,
+     .checked = "PTO, simulated; neither built with the vendor's compiler nor run on its hardware",
+     .usual_cores = 32,
+     .generate = AscendKernel<ascend::Dialect::pto>::generate,
+     .source_file = "kernel.cpp"},
     // Being later than sm90, it is no device's default.
     {.target = Target::sm90_sm120,
      .checked = "sm120's source, with the block-scaled instruction modelled",
@@ -144,7 +179,7 @@ constexpr auto kBackends = std::to_array<Backend>({
 void Backend::check_device(int device) const {
   if (runs_on(device)) return;
   throw DeviceError(fmt::format("target {} needs {}: {} is {}", name(target), needs,
-                                to_string(Device{kind, device}), platform(kind).describe(device)));
+                                to_string(Device{kind.value(), device}), platform(*kind).describe(device)));
 }
 
 std::span<const Backend> backends() { return kBackends; }

@@ -54,6 +54,7 @@ State::State(const runtime::Definition& program, std::span<const Argument> argum
   } else {
     const auto record = [&](std::string_view pass, const ir::Kernel&) { passes.emplace_back(pass); };
     generated = runtime::backend(target).generate(traced, record);
+    for (const auto& listing : generated->listings()) passes.push_back(listing.first);
     report = generated->module().report;
   }
   const std::vector<ir::Buffer> written = ir::accesses(traced.body).writes;
@@ -76,6 +77,11 @@ const Compilation& State::compilation() const {
       if (auto offered = runtime::offered_binary(module.source)) return std::move(*offered);
     }
     const runtime::Backend& backend = runtime::backend(target);
+    if (!backend.kind) {
+      throw DeviceError(
+          fmt::format("target {} gives source and no binary: build that with the vendor's compiler",
+                      microtile::name(backend.target)));
+    }
     return runtime::cached_compilation(
         runtime::cache_directory(),
         {module.entry, module.source, backend.toolchain(), backend.source_file, backend.binary_file},
@@ -87,7 +93,8 @@ const KernelReport& State::full_report() const {
   return full_report_.get([&] {
     KernelReport full = report;
     try {
-      if (generated) runtime::backend(target).read_resources(compilation().log, full);
+      if (generated && runtime::backend(target).kind)
+        runtime::backend(target).read_resources(compilation().log, full);
     } catch (const DeviceError& missing) {
       full.notes.push_back(fmt::format("registers and spills are unknown: {}", missing.what()));
     }
@@ -112,16 +119,21 @@ void State::run(std::span<const ir::ArrayRef> arrays, Device device, const Conte
   if (is_simulator(target)) return simulation()(arrays, backend.usual_cores);
   backend.check_device(device.index);
   const int num_cores = runtime::platform(device.kind).num_cores(device.index);
-  const unsigned num_blocks = generated->count_blocks(arrays, num_cores);
+  const auto& gpu_kernel = dynamic_cast<const runtime::GpuKernel&>(*generated);
+  const unsigned num_blocks = gpu_kernel.count_blocks(arrays, num_cores);
   if (num_blocks != 0)
-    generated->launch(compilation().binary, num_blocks, arrays, device.index, context.stream);
+    gpu_kernel.launch(compilation().binary, num_blocks, arrays, device.index, context.stream);
 }
 
 const std::string& CompiledKernel::name() const { return state_->report.name; }
 
 Target CompiledKernel::target() const { return state_->target; }
 
-std::string CompiledKernel::ir() const { return ir::to_string(state_->traced); }
+std::string CompiledKernel::ir() const {
+  if (state_->generated && !state_->generated->listings().empty())
+    return state_->generated->listings().back().second;
+  return ir::to_string(state_->traced);
+}
 
 const std::vector<std::string>& CompiledKernel::passes() const { return state_->passes; }
 
@@ -133,6 +145,9 @@ std::string CompiledKernel::ir(std::string_view after_pass) const {
   if (!ir::contains(passes(), after_pass)) {
     throw ValueError(
         fmt::format("unknown pass '{}': expected one of {}", after_pass, fmt::join(passes(), ", ")));
+  }
+  for (const auto& [pass, listing] : state_->generated->listings()) {
+    if (pass == after_pass) return listing;
   }
   std::string text;
   runtime::backend(target()).generate(state_->traced, [&](std::string_view pass, const ir::Kernel& kernel) {
@@ -172,6 +187,10 @@ namespace runtime {
 
 void check_target_runs_on(Target target, Device device) {
   const bool is_on_host = target == Target::cpu || is_simulator(target);
+  if (!is_on_host && !backend(target).kind) {
+    throw ValueError(fmt::format(
+        "target {0} gives source, and launches nothing: compile for it, or run on sim:{0}", name(target)));
+  }
   if (device.kind == (is_on_host ? Device::Kind::cpu : backend(target).kind)) return;
   throw ValueError(
       fmt::format("target {} does not run on {}, where the arrays are: move them, or use target {}",

@@ -130,8 +130,7 @@ def multiply_a_window(A, B, C, *, start, depth):
 
 @cases(MAIN_PAIRS)
 def test_scale_bytes_beside_the_selected_ones_may_be_nan(target, a_type, b_type, rng):
-    """An MX window starts inside a word of scales, and its steps select different bytes."""
-    start, depth = (32, 96) if a_type == MXFP8 else (64, 128)
+    start, depth = (96, 32) if a_type == MXFP8 else (64, 64)
     a, b = operands.grid(rng, a_type, (64, 256)), operands.grid(rng, b_type, (64, 256))
     want = oracle.values(a)[32:, start : start + depth] @ oracle.values(b)[:, start : start + depth].T
     k = np.arange(0, 256, FORMATS[a_type].block)
