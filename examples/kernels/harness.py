@@ -16,7 +16,7 @@ def parse_target(description: str | None) -> str:
     parser.add_argument(
         "--target",
         default="cpu",
-        choices=["cpu", "sim:sm90", "sm90", "sim:sm120", "sm120", "sim:gfx950", "gfx950"],
+        help="cpu, sm90, sm120 or gfx950; or sim: and one of these GPUs, ascend950 or ascend950-pto",
     )
     return str(parser.parse_args().target)
 

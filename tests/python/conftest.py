@@ -2,7 +2,7 @@
 
     pytest tests/python                   everything that this machine can run
     pytest tests/python -m gpu -n 16      the GPU tests, in parallel with pytest-xdist
-    pytest tests/python -m sim            every test that takes a device, on sim:sm90
+    pytest tests/python -m sim            every test that takes a device, on $MICROTILE_SIMULATOR or sim:sm90
     pytest tests/python -m huge           the CPU tests that need about 12 GB of memory
     compute-sanitizer python -m pytest tests/python -m "gpu and sanitizer"
 
@@ -22,7 +22,7 @@ import pytest
 
 MARKERS = {
     "gpu": "runs on an sm90 GPU through PyTorch",
-    "sim": "a test of every device, on sim:sm90; collected only when selected with -m",
+    "sim": "a test of every device, on a simulator; collected only when selected with -m",
     "sanitizer": "one test for each path through the GPU kernels, to run under compute-sanitizer",
     "huge": "has more than 2^31 elements on the CPU; runs only when selected with -m",
 }
@@ -75,13 +75,13 @@ def device(request):
 
 @pytest.fixture
 def sim(monkeypatch):
-    """Makes sim:sm90 the operations' default target."""
+    """Makes a simulator the operations' default target."""
     import microtile as mt
     from devices import Device
 
-    explain = mt.explain
+    explain, simulator = mt.explain, os.environ.get("MICROTILE_SIMULATOR", "sim:sm90")
     for name in ("gemm", "quantize", "dequantize"):
-        monkeypatch.setattr(mt, name, partial(getattr(mt, name), target="sim:sm90"))
+        monkeypatch.setattr(mt, name, partial(getattr(mt, name), target=simulator))
     monkeypatch.setattr(
         mt, "explain", lambda op, *args, **options: explain(op.func, *args, **op.keywords | options)
     )

@@ -28,6 +28,8 @@ TARGETS = {
     "sim:sm90": Row(seeds=24),
     "sim:sm120": Row(seeds=8, repeats=True),
     "sim:gfx950": Row(seeds=6, repeats=True),
+    "sim:ascend950": Row(seeds=16),
+    "sim:ascend950-pto": Row(seeds=8, repeats=True),
     "sm90:sm120": Row(seeds=120, device="cuda", marks=(pytest.mark.gpu,)),
     "sm90": Row(seeds=340, device="cuda", marks=(pytest.mark.gpu,)),
 }
@@ -39,6 +41,8 @@ on_every_target = pytest.mark.parametrize(
     ],
     indirect=True,
 )
+
+on_ascend = pytest.mark.parametrize("target", ["sim:ascend950", "sim:ascend950-pto"], indirect=True)
 
 ORDERS = (
     "contiguous",
@@ -52,6 +56,11 @@ ORDERS = (
 )
 MARGIN = 256
 SENTINEL = 91
+
+
+def ten_bits(scale):
+    """What Ascend's fixpipe keeps of a float32 scale."""
+    return (np.float32(scale).view(np.uint32) & 0xFFFFE000).view(np.float32)
 
 
 def _strides(shape, order):
@@ -87,19 +96,20 @@ class Placed:
         self._device, self._dtype = device, array.dtype
         shape, start = padded_shape or array.shape, MARGIN + (order == "misaligned")
         indices = list(np.indices(array.shape, sparse=True))
-        if order == "fractal":
+        is_fractal = order.startswith("fractal")
+        if is_fractal:
             # Groups of columns 32 bytes wide, one after another, each padded to a multiple of 16 rows.
-            width = 32 // array.itemsize
+            width = 16 if order == "fractal16" else 32 // array.itemsize
             shape = (*shape[:-2], ceildiv(shape[-1], width), ceildiv(shape[-2], 16) * 16, width)
             indices[-2:] = indices[-1] // width, indices[-2], indices[-1] % width
-        strides = _strides(shape, "contiguous" if order == "fractal" else order)
+        strides = _strides(shape, "contiguous" if is_fractal else order)
         self._offsets = start + sum(index * stride for index, stride in zip(indices, strides, strict=True))
         end = start + max(size * stride for size, stride in zip(shape, strides, strict=True))
         storage = poison((end + MARGIN,), array.dtype)
         storage[self._offsets] = array
         self._storage = device.upload(storage.view(np.uint8))
         self.array = _view(device, self._storage, array.dtype, shape, strides, start)
-        self.argument = mt.Fractal(self.array, array.shape) if order == "fractal" else self.array
+        self.argument = mt.Fractal(self.array, array.shape) if is_fractal else self.array
 
     def read(self):
         """The contents, after checking that nothing around them was written."""

@@ -12,9 +12,18 @@ import operands
 import oracle
 from checks import assert_close, assert_equal, assert_none
 from devices import Guarded
+from targets import TARGETS
 
 FOLDER = Path(__file__).resolve().parents[2] / "examples" / "kernels"
-NAMES = ["attention", "batched_matmul", "gated_mlp", "matmul", "rmsnorm_quantize", "split_k"]
+NAMES = [
+    "attention",
+    "batched_matmul",
+    "gated_mlp",
+    "matmul",
+    "quantized_matmul",
+    "rmsnorm_quantize",
+    "split_k",
+]
 BF16, MXFP8 = "bfloat16", "mxfp8_e4m3"
 ON_GPU = [pytest.mark.gpu, pytest.mark.sanitizer]
 
@@ -32,9 +41,7 @@ def example(name):
 def cases(**by_name):
     """Runs every case on the CPU and the GPU. Simulators, which are slow to build, take the first."""
     first = next(iter(by_name.values()))
-    rows = [
-        pytest.param("cpu", target, first, id=target) for target in ("sim:sm90", "sim:sm120", "sim:gfx950")
-    ]
+    rows = [pytest.param("cpu", target, first, id=target) for target in TARGETS if target.startswith("sim:")]
     rows.append(pytest.param("cuda", "sm90:sm120", first, id="sm90:sm120", marks=pytest.mark.gpu))
     for name, case in by_name.items():
         rows.append(pytest.param("cpu", "cpu", case, id=f"cpu-{name}"))
@@ -94,6 +101,15 @@ def test_gated_mlp(device, target, case, rng):
     assert_quantizes(device.get(y), oracle.gemm(x, gate, activation="silu") * oracle.gemm(x, up))
 
 
+@cases(mxfp8=(BF16, MXFP8, 70, 150, 416), mxfp4=("float32", "mxfp4", 9, 65, 77))
+def test_quantized_matmul(device, target, case, rng):
+    dtype, format, m, n, k = case
+    x, w = operands.random(rng, dtype, (m, k)), operands.random(rng, format, (n, k))
+    c = Guarded(device, (m, n), np.float32)
+    example("quantized_matmul")(device.put(x), device.put(w), c.array, target=target)
+    assert_close(c.read(), oracle.gemm(oracle.quantize(x, format), w))
+
+
 @cases(dense=(BF16, 3, 50, 72, 136), scaled=("mxfp4", 5, 65, 9, 96), one_batch=(BF16, 1, 7, 9, 11))
 def test_batched_matmul(device, target, case, rng):
     b_type, batches, m, n, k = case
@@ -142,6 +158,7 @@ SIGNATURES = {
     "batched_matmul": ([(BF16, 3), (BF16, 3), (BF16, 3)], {}),
     "gated_mlp": ([(BF16, 2), ("mxfp4", 2), ("mxfp4", 2), (MXFP8, 2)], {}),
     "matmul": ([(BF16, 2), (BF16, 2), (BF16, 2)], {"bm": 128, "bn": 256, "bk": 64, "stages": 4}),
+    "quantized_matmul": ([(BF16, 2), (MXFP8, 2), ("float32", 2)], {}),
     "rmsnorm_quantize": ([(BF16, 2), (BF16, 1), (MXFP8, 2)], {}),
     "split_k": ([(BF16, 2), ("mxfp4", 2), ("float32", 2)], {}),
 }

@@ -17,6 +17,7 @@ from microtile._cli import main
 
 DLPACK_ROCM = 10
 GPUS = ["sm90", "sm120", "gfx950"]
+ASCEND = ["ascend950", "ascend950-pto"]
 
 
 def test_the_table_says_how_far_each_target_is_checked(capsys):
@@ -24,9 +25,12 @@ def test_the_table_says_how_far_each_target_is_checked(capsys):
     heading, *lines = capsys.readouterr().out.partition("\n\n")[0].splitlines()
     rows = {line.split()[0]: line for line in lines}
     assert heading.split() == ["target", "device", "compiler", "simulator", "checked"]
-    assert list(rows) == ["cpu", *GPUS, "sm90:sm120"]
+    assert list(rows) == ["cpu", *GPUS, *ASCEND, "sm90:sm120"]
+    assert [
+        name for name, line in rows.items() if "neither built with the vendor's compiler" in line
+    ] == ASCEND
     assert [name for name, line in rows.items() if "never run on its hardware" in line] == ["sm120", "gfx950"]
-    assert all(rows[name].split()[3] == "yes" for name in GPUS)
+    assert all(rows[name].split()[3] == "yes" for name in GPUS + ASCEND)
 
 
 def test_what_is_missing_is_named():

@@ -13,7 +13,7 @@ import oracle
 from checks import assert_equal, assert_same_bits, assert_same_scaled
 from oracle import FORMATS, RULES
 from plain_types import INTEGERS, PLAIN, convert
-from targets import SENTINEL, blank, on_every_target
+from targets import SENTINEL, blank, on_every_target, ten_bits
 
 pytestmark = on_every_target
 
@@ -245,7 +245,8 @@ def test_a_scale_may_lie_in_any_memory(target, rng):
     a, b = whole_numbers(rng, "bfloat16", (50, 64)), whole_numbers(rng, "bfloat16", (45, 64))
     scale, results = random(rng, "float32", 45), [target.output("float32", (50, 45)) for _ in range(4)]
     target.run(program, a, b, scale, *results)
-    for result, factor in zip(results, (scale, scale, scale, scale[7]), strict=True):
+    kept = ten_bits(scale) if "ascend" in target.name else scale
+    for result, factor in zip(results, (kept, kept, kept, kept[7]), strict=True):
         assert_equal(result.read(), np.float32(oracle.gemm(a, b)) * factor)
 
 
