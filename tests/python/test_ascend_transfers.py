@@ -32,7 +32,9 @@ def round_trip(*arrays, tile):
             T.copy(held, dst[i * tile[0], j * tile[1]])
 
 
-@pytest.mark.parametrize(("shape", "tile"), [((37, 100), (24, 64)), ((32, 32), (32, 32))], ids=["ragged", "square"])
+@pytest.mark.parametrize(
+    ("shape", "tile"), [((37, 100), (24, 64)), ((32, 32), (32, 32))], ids=["ragged", "square"]
+)
 def test_a_round_trip_through_l1(target, rng, shape, tile):
     types = ("float32", "bfloat16", "int8", "int16", "int32", "mxfp8_e4m3")
     cases = [*product(types, ORDERS), ("mxfp4", "pitched"), ("mxfp4", "fractal"), ("mxfp6_e2m3", "pitched")]
@@ -71,7 +73,9 @@ def test_a_load_that_starts_before_the_array(target, rng):
     ("order", "transpose", "transfer"),
     [("pitched", False, "nd2nz"), ("interleaved", False, "nd2nz"), ("pitched", True, "dn2nz")],
 )
-def test_a_batch_is_one_descriptor_and_only_valid_matrices_are_touched(target, rng, order, transpose, transfer):
+def test_a_batch_is_one_descriptor_and_only_valid_matrices_are_touched(
+    target, rng, order, transpose, transfer
+):
     @mt.jit
     def program(First, X, Y):
         with T.Kernel(1):
@@ -83,7 +87,8 @@ def test_a_batch_is_one_descriptor_and_only_valid_matrices_are_touched(target, r
     x = random(rng, "bfloat16", (5, 13, 21))
     matrices = x.swapaxes(1, 2) if transpose else x
     for first in 0, 3, 5, -1, -9:
-        operands = np.int32([first]), target.put(x, order), y := target.output("bfloat16", (6, 24, 48))
+        y = target.output("bfloat16", (6, 24, 48))
+        operands = np.int32([first]), target.put(x, order), y
         target.run(program, *operands)
         want = np.full((6, 24, 48), -1.0)
         for batch in range(max(first, 0), min(first + 4, 5)):
@@ -129,16 +134,26 @@ def test_every_store_of_sums(target, rng, accumulator, dtype, plain_mode, scaled
     options = tuple(case[1:] for case in cases)
     # The first is one square tile, so that only strides can tell its layouts apart.
     for m, n in (32, 32), (45, 59):
-        a, b = (whole_numbers(rng, "int8" if accumulator == "int32" else "bfloat16", (x, 64), 9) for x in (m, n))
-        scale, old = rng.choice(np.float32([0, 0.25, 0.5, 3]), n), rng.integers(0, 9, (m, n)).astype(PLAIN[dtype])
+        a, b = (
+            whole_numbers(rng, "int8" if accumulator == "int32" else "bfloat16", (x, 64), 9) for x in (m, n)
+        )
+        scale, old = (
+            rng.choice(np.float32([0, 0.25, 0.5, 3]), n),
+            rng.integers(0, 9, (m, n)).astype(PLAIN[dtype]),
+        )
         # In groups of 16 columns, which is how the fixpipe writes four-byte types.
-        results = [target.put(old, "fractal16" if case[0] == "fractal" and old.itemsize == 4 else case[0]) for case in cases]
+        results = [
+            target.put(old, "fractal16" if case[0] == "fractal" and old.itemsize == 4 else case[0])
+            for case in cases
+        ]
         operands = a, b, scale, *results
         target.run(store, *operands, accumulator=accumulator, options=options)
         for case, result in zip(cases, results, strict=True):
             want = oracle.gemm(a, b) * {"none": 1, "number": 0.375, "columns": scale}[case[1]]
             want = convert(np.maximum(want, 0) if case[2] else want, dtype)
-            assert_equal(result.read(), convert(old.astype(np.float64) + want, dtype) if case[3] else want, str(case))
+            assert_equal(
+                result.read(), convert(old.astype(np.float64) + want, dtype) if case[3] else want, str(case)
+            )
 
     kernel = target.compile(store, *operands, accumulator=accumulator, options=options)
     for index, (order, scale, relu, adds) in enumerate(cases):
@@ -165,7 +180,10 @@ def test_the_fixpipe_keeps_ten_bits_of_a_scale_and_its_relu_follows_the_scale(ta
 def test_the_launcher_stages_a_misaligned_transposed_output(target, rng):
     a, b = whole_numbers(rng, "bfloat16", (45, 64)), whole_numbers(rng, "bfloat16", (27, 64))
     turned = target.output("float32", (27, 45), "misaligned")
-    operands, constants = (a, b, None, turned.array.T.view()), {"accumulator": "float32", "options": (("none", False, False),)}
+    operands, constants = (
+        (a, b, None, turned.array.T.view()),
+        {"accumulator": "float32", "options": (("none", False, False),)},
+    )
     store(*operands, target=target.name, **constants)
     assert_equal(turned.read().T, oracle.gemm(a, b))
     kernel = store.compile(*operands, target=target.name, **constants)
