@@ -1,5 +1,7 @@
 """Products on Ascend: the library's, and where the tiles of a user's are placed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -27,22 +29,26 @@ def uses_vector_core(kernel):
 @pytest.mark.parametrize(
     ("a_type", "b_type", "instruction"),
     [
-        ("mxfp4", "mxfp4", "mad_mx e2m1 x e2m1"),
-        (MXFP8, "mxfp8_e5m2", "mad_mx e4m3 x e5m2"),
-        ("mxfp6_e2m3", "mxfp6_e3m2", "mad_mx e4m3 x e4m3"),
-        ("mxfp8_e5m2", "mxfp4", "mad_mx e5m2 x e4m3"),
-        ("nvfp4", "nvfp4", "mad bfloat16 x bfloat16"),
-        ("mxint8", "mxfp4", "mad bfloat16 x bfloat16"),
-        (BF16, "mxfp4", "mad bfloat16 x bfloat16"),
-        (F16, F16, "mad float16 x float16"),
-        (F16, MXFP8, "mad float32 x float32"),
-        (F32, BF16, "mad float32 x float32"),
+        ("mxfp4", "mxfp4", "mad_mx e2m1 by e2m1"),
+        (MXFP8, "mxfp8_e5m2", "mad_mx e4m3 by e5m2"),
+        ("mxfp6_e2m3", "mxfp6_e3m2", "mad_mx e4m3 by e4m3"),
+        ("mxfp8_e5m2", "mxfp4", "mad_mx e5m2 by e4m3"),
+        ("nvfp4", "nvfp4", "mad bfloat16 by bfloat16"),
+        ("mxint8", "mxfp4", "mad bfloat16 by bfloat16"),
+        (BF16, "mxfp4", "mad bfloat16 by bfloat16"),
+        (F16, F16, "mad float16 by float16"),
+        (F16, MXFP8, "mad float32 by float32"),
+        (F32, BF16, "mad float32 by float32"),
     ],
 )
 def test_gemm_is_exact_on_the_instruction_that_it_names(target, rng, a_type, b_type, instruction):
     # Three steps and more, an odd number of blocks, and tails in M and N.
     a, b = operands.grid(rng, a_type, (70, 800)), operands.grid(rng, b_type, (104, 800))
-    assert instruction in str(mt.explain(mt.gemm, HOST.put(a), HOST.put(b), target=target.name))
+    report = str(mt.explain(mt.gemm, HOST.put(a), HOST.put(b), target=target.name))
+    scaled, types = instruction.split(" ", 1)
+    assert re.search(
+        rf"{types}, \w+: {'(MmadMx|TMATMUL_MX)' if scaled == 'mad_mx' else '(Mmad|TMATMUL)'}\b", report
+    )
     assert_equal(HOST.gemm(a, b, target=target.name), oracle.gemm(a, b))
 
 

@@ -1,6 +1,6 @@
 #include "targets/ascend/cube/operands.hpp"
 
-#include "targets/ascend/cube/window.hpp"
+#include "targets/ascend/cube/crossing.hpp"
 
 namespace microtile::ascend {
 namespace {
@@ -31,15 +31,20 @@ bool spans_matrix(const ir::Region& region) {
 
 }  // namespace
 
-Side Side::part(int k, int depth) const { return {ir::part_of(region, {0, k}, {lines(), depth}), dtype, keeps_scales}; }
+Side Side::part(int k, int depth) const {
+  return {ir::part_of(region, {0, k}, {lines(), depth}), dtype, keeps_scales};
+}
 
-int Side::depth_unit() const { return keeps_scales ? kScaledDepth : std::max(fractal_width(dtype), kFractalRows); }
+int Side::depth_unit() const {
+  return keeps_scales ? kScaledDepth : std::max(fractal_width(dtype), kFractalRows);
+}
 
 bool Side::lies_in_fractals(bool is_padded) const {
   if (elements().buffer->type != dtype || !spans_matrix(region)) return false;
   const int line_unit = is_transposed() ? std::max(fractal_width(dtype), kFractalRows) : kFractalRows;
   const int k_axis = ir::buffer_axis(region, 1);
-  const bool ends_tile = ir::constant_difference(region.buffer->shape[k_axis], region.origin[k_axis]) == depth();
+  const bool ends_tile =
+      ir::constant_difference(region.buffer->shape[k_axis], region.origin[k_axis]) == depth();
   return is_multiple(region.origin[ir::buffer_axis(region, 0)], line_unit) &&
          (!is_transposed() || lines() % line_unit == 0) && is_multiple(region.origin[k_axis], depth_unit()) &&
          (depth() % depth_unit() == 0 || (is_padded && ends_tile));

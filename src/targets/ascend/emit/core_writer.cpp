@@ -125,6 +125,8 @@ void CoreWriter::report(const CubeInstruction& instruction, std::string_view cal
     return effects.reads.empty() ? fmt::format("zeros to {}", to)
                                  : fmt::format("{} to {}", name(effects.reads.front()->memory), to);
   };
+  if (const auto* product = std::get_if<Multiply>(&instruction); product != nullptr && product->only_zeroes)
+    return;
   report(std::visit(ir::Overloaded{load, multiply, store, move}, instruction), call);
 }
 

@@ -1,4 +1,4 @@
-#include "targets/ascend/cube/window.hpp"
+#include "targets/ascend/cube/crossing.hpp"
 
 namespace microtile::ascend {
 namespace {
@@ -22,23 +22,25 @@ std::optional<Overlay> overlay(const ir::Region& tile, const ir::Region& array, 
 
 }  // namespace
 
-std::optional<Window> Window::of(const ir::Region& tile, const ir::Region& array) {
+std::optional<Crossing> Crossing::of(const ir::Region& tile, const ir::Region& array) {
   const int rank = tile.buffer.rank();
   const auto rows = overlay(tile, array, rank - 2);
   const auto columns = overlay(tile, array, rank - 1);
   if (!rows || !columns) return std::nullopt;
-  Window window{array.buffer, *rows, *columns, overlay(tile, array, rank - 3), ir::constant(DType::boolean, 1),
-                array.origin};
+  Crossing crossing{
+      array.buffer, *rows, *columns, overlay(tile, array, rank - 3), ir::constant(DType::boolean, 1),
+      array.origin};
   for (int axis = 0; axis < array.buffer.rank(); ++axis) {
-    if (axis == rows->axis || axis == columns->axis || (window.batch && axis == window.batch->axis)) continue;
+    if (axis == rows->axis || axis == columns->axis || (crossing.batch && axis == crossing.batch->axis))
+      continue;
     const Expr& index = array.origin[axis];
-    if (index->range.low < 0) window.is_present = window.is_present && index >= 0;
-    window.is_present = window.is_present && index < array.buffer->shape[axis];
+    if (index->range.low < 0) crossing.is_present = crossing.is_present && index >= 0;
+    crossing.is_present = crossing.is_present && index < array.buffer->shape[axis];
   }
-  return window;
+  return crossing;
 }
 
-Global Window::at(const Expr& matrix, const Expr& row, const Expr& column) const {
+Global Crossing::at(const Expr& matrix, const Expr& row, const Expr& column) const {
   std::vector<Expr> indices = origin;
   if (batch) indices[batch->axis] = batch->origin + matrix;
   indices[rows.axis] = rows.origin + row;
@@ -46,7 +48,7 @@ Global Window::at(const Expr& matrix, const Expr& row, const Expr& column) const
   return element_of(array, indices);
 }
 
-Expr Window::pitch(const Overlay& along) const {
+Expr Crossing::pitch(const Overlay& along) const {
   const Expr bytes = pitch_of(array, along.axis);
   return if_then_else(bytes == 0, std::int64_t{kBlockBytes}, bytes);
 }

@@ -21,7 +21,7 @@ struct Overlay {
 };
 
 /// The matrices that a copy moves between a tile and an array.
-struct Window {
+struct Crossing {
   Buffer array;
   Overlay rows;
   Overlay columns;
@@ -32,11 +32,12 @@ struct Window {
   std::vector<Expr> origin;
 
   /// Absent unless the box runs along the last two axes of the tile.
-  static std::optional<Window> of(const ir::Region& tile, const ir::Region& array);
+  static std::optional<Crossing> of(const ir::Region& tile, const ir::Region& array);
 
   /// The place of an element, by its indices in the box.
   Global at(const Expr& matrix, const Expr& row, const Expr& column) const;
-  /// Between neighbours along an axis. One of a single index has no stride, and descriptors take none of zero.
+  /// Between neighbours along an axis. One of a single index has no stride, and descriptors take none of
+  /// zero.
   Expr pitch(const Overlay& along) const;
   /// Whether the rows and columns are those of a tiled array, in that order.
   bool follows_tiling() const { return rows.axis == array.rank() - 2 && columns.axis == array.rank() - 1; }
