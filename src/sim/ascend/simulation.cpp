@@ -56,21 +56,21 @@ struct Translation {
       line.clear();
     } else if (line.starts_with("#if defined(__DAV_CUBE__)")) {
       has_cube = is_in_side = true;
-      line = "if (::mt::host::is_cube_core()) {";
+      line = "if (::simulated::is_cube_core()) {";
     } else if (line.starts_with("#if defined(__DAV_VEC__)")) {
       has_vector = is_in_side = true;
-      line = "if (!::mt::host::is_cube_core()) {";
+      line = "if (!::simulated::is_cube_core()) {";
     } else if (line.starts_with("#endif") && std::exchange(is_in_side, false)) {
       line = "}";
     } else if (holds("__global__")) {
       has_cube |= holds(" __cube__ ") || holds(" __mix__(");
       has_vector |= holds(" __vector__ ") || holds(" __mix__(");
     } else if (holds("<<<")) {
-      replace_all(line, "<<<", " | ::mt::host::Launch(");
+      replace_all(line, "<<<", " | ::simulated::Launch(");
       replace_all(line, ">>>", ")");
     }
     // Global addresses are made up.
-    replace_all(line, "*reinterpret_cast<__gm__ ", "::mt::host::dereference<");
+    replace_all(line, "*reinterpret_cast<__gm__ ", "::simulated::dereference<");
   }
 
   std::string text;
@@ -84,11 +84,11 @@ struct Translation {
 std::string host_source(const Module& module, microtile::ascend::Dialect dialect) {
   const Translation body(module.body);
   return fmt::format(R"({}{}
-const mt::host::KernelKind mt::host::kernel_kind = mt::host::KernelKind::{};
+const simulated::KernelKind simulated::kernel_kind = simulated::KernelKind::{};
 #line {}
 {}
-extern "C" __attribute__((visibility("default"))) const mt::host::Exports {} = {{
-    mt::host::kTarget, &mt::host::calls, [](const void* const* parameters) {{ return mt::host::call({}, parameters); }}}};
+extern "C" __attribute__((visibility("default"))) const simulated::Exports {} = {{
+    simulated::kTarget, &simulated::calls, [](const void* const* parameters) {{ return simulated::call({}, parameters); }}}};
 )",
                      kSharedHeaders,
                      dialect == microtile::ascend::Dialect::pto ? kPtoHeaders : kAscendcHeaders,

@@ -7,45 +7,45 @@ enum aclrtMemMallocPolicy { ACL_MEM_MALLOC_HUGE_FIRST };
 enum aclrtMemcpyKind { ACL_MEMCPY_DEVICE_TO_DEVICE = 3 };
 
 inline aclError aclrtMalloc(void** pointer, size_t bytes, aclrtMemMallocPolicy, MT_LINE) {
-  *pointer = reinterpret_cast<void*>(mt::host::calls->allocate(line, bytes));
+  *pointer = reinterpret_cast<void*>(simulated::calls->allocate(line, bytes));
   return ACL_SUCCESS;
 }
 
 inline aclError aclrtFree(void* pointer, MT_LINE) {
-  mt::host::calls->release(line, mt::host::Size(pointer));
+  simulated::calls->release(line, simulated::Size(pointer));
   return ACL_SUCCESS;
 }
 
 inline aclError aclrtMemsetAsync(void* dst, size_t room, int32_t value, size_t bytes, aclrtStream, MT_LINE) {
-  mt::host::require(line, bytes <= room, "out of range: aclrtMemsetAsync sets more than it has room for");
-  mt::host::calls->copy_rows(line, mt::host::Size(dst), 0, 0, 0, bytes, 1, value);
+  simulated::require(line, bytes <= room, "out of range: aclrtMemsetAsync sets more than it has room for");
+  simulated::calls->copy_rows(line, simulated::Size(dst), 0, 0, 0, bytes, 1, value);
   return ACL_SUCCESS;
 }
 
 inline aclError aclrtMemcpyAsync(void* dst, size_t room, const void* src, size_t bytes, aclrtMemcpyKind,
                                  aclrtStream, MT_LINE) {
-  mt::host::require(line, bytes <= room, "out of range: aclrtMemcpyAsync copies more than it has room for");
-  mt::host::calls->copy_rows(line, mt::host::Size(dst), 0, mt::host::Size(src), 0, bytes, 1, 0);
+  simulated::require(line, bytes <= room, "out of range: aclrtMemcpyAsync copies more than it has room for");
+  simulated::calls->copy_rows(line, simulated::Size(dst), 0, simulated::Size(src), 0, bytes, 1, 0);
   return ACL_SUCCESS;
 }
 
 inline aclError aclrtMemcpy2dAsync(void* dst, size_t dst_pitch, const void* src, size_t src_pitch,
                                    size_t width, size_t height, aclrtMemcpyKind, aclrtStream, MT_LINE) {
-  using mt::host::Size;
-  mt::host::require(line,
-                    Size(width) <= Size(dst_pitch) && Size(width) <= Size(src_pitch) && width - 1 < 5000000 &&
-                        height - 1 < 5242880,
-                    "out of range: aclrtMemcpy2dAsync does not take this width or height");
-  mt::host::calls->copy_rows(line, Size(dst), dst_pitch, Size(src), src_pitch, width, height, 0);
+  using simulated::Size;
+  simulated::require(line,
+                     Size(width) <= Size(dst_pitch) && Size(width) <= Size(src_pitch) &&
+                         width - 1 < 5000000 && height - 1 < 5242880,
+                     "out of range: aclrtMemcpy2dAsync does not take this width or height");
+  simulated::calls->copy_rows(line, Size(dst), dst_pitch, Size(src), src_pitch, width, height, 0);
   return ACL_SUCCESS;
 }
 
 inline aclError aclrtSynchronizeStream(aclrtStream, MT_LINE) {
-  mt::host::calls->synchronize(line);
+  simulated::calls->synchronize(line);
   return ACL_SUCCESS;
 }
 
-namespace mt::host {
+namespace simulated {
 
 // `kernel<<<blocks, nullptr, stream>>>(arguments)` becomes `kernel | Launch(blocks, nullptr,
 // stream)(arguments)`.
@@ -88,4 +88,4 @@ aclError call(aclError (*launcher)(Parameter...), const void* const* values) {
   return LauncherCall<Parameter...>{launcher, *static_cast<const Parameter*>(*values++)...}.result;
 }
 
-}  // namespace mt::host
+}  // namespace simulated

@@ -3,15 +3,15 @@
 #define __vector__
 #define __mix__(cubes, vectors)
 #define GM_ADDR uint8_t*
-#define ASCEND_IS_AIC (::mt::host::is_cube_core())
-#define ASCEND_IS_AIV (!::mt::host::is_cube_core())
+#define ASCEND_IS_AIC (::simulated::is_cube_core())
+#define ASCEND_IS_AIV (!::simulated::is_cube_core())
 
 using fp8_e4m3fn_t = float8_e4m3_t;
 using fp8_e5m2_t = float8_e5m2_t;
 using fp8_e8m0_t = float8_e8m0_t;
 using fp4x2_e2m1_t = float4_e2m1x2_t;
 
-namespace mt::host {
+namespace simulated {
 constexpr const char* kTarget = "ascend950";
 }
 
@@ -24,40 +24,40 @@ enum class TPosition { A1 = 0, B1 = 0, C1 = 0, A2 = 1, B2 = 2, CO1 = 5, VECIN = 
 template <class T>
 struct LocalTensor {
   LocalTensor(TPosition position, uint32_t address, uint32_t count)
-      : at{mt::host::Space(position), mt::host::element_of<T>, address,
-           address + mt::host::Size(count) * mt::host::bits_of<T> / 8} {}
+      : at{simulated::Space(position), simulated::element_of<T>, address,
+           address + simulated::Size(count) * simulated::bits_of<T> / 8} {}
 
   MT_CALL LocalTensor operator[](uint32_t offset) const {
     LocalTensor rest = *this;
-    rest.at.address += mt::host::Size(offset) * mt::host::bits_of<T> / 8;
+    rest.at.address += simulated::Size(offset) * simulated::bits_of<T> / 8;
     return rest;
   }
   MT_CALL T GetValue(uint32_t index, MT_LINE) const {
-    return mt::host::from_bits<T>(mt::host::calls->read_scalar(line, (*this)[index].at));
+    return simulated::from_bits<T>(simulated::calls->read_scalar(line, (*this)[index].at));
   }
   MT_CALL void SetValue(uint32_t index, T value, MT_LINE) const {
-    mt::host::calls->write_scalar(line, (*this)[index].at, mt::host::bits_in(value));
+    simulated::calls->write_scalar(line, (*this)[index].at, simulated::bits_in(value));
   }
 
-  mt::host::Operand at;
+  simulated::Operand at;
 };
 
 template <class T>
 struct GlobalTensor {
-  void SetGlobalBuffer(T* pointer) { at = mt::host::in_global(pointer); }
+  void SetGlobalBuffer(T* pointer) { at = simulated::in_global(pointer); }
 
   MT_CALL GlobalTensor operator[](uint64_t offset) const {
-    return {mt::host::advanced(at, mt::host::bits_of<T> == 4 ? offset / 2 : offset * sizeof(T))};
+    return {simulated::advanced(at, simulated::bits_of<T> == 4 ? offset / 2 : offset * sizeof(T))};
   }
   MT_CALL T GetValue(uint64_t index, MT_LINE) const {
-    return mt::host::from_bits<T>(mt::host::calls->read_scalar(line, (*this)[index].at));
+    return simulated::from_bits<T>(simulated::calls->read_scalar(line, (*this)[index].at));
   }
 
-  mt::host::Operand at{mt::host::Space::global};
+  simulated::Operand at{simulated::Space::global};
 };
 
 inline void InitSocState(MT_LINE) {
-  using namespace mt::host::ctrl;
+  using namespace simulated::ctrl;
   set_ctrl((get_ctrl(line) & 1ULL << kPassesSpecials) | 1ULL << kGlobalModes, line);
 }
 
@@ -65,13 +65,13 @@ template <int8_t First, int8_t Last>
 void SetCtrlSpr(int64_t value, MT_LINE) {
   static_assert(First == Last && (First == 48 || First == 50 || First == 59 || First == 60),
                 "only these bits have a model");
-  mt::host::calls->check_field(line, "a bit of CTRL", value, 0, 1);
-  mt::host::set_control(line, First, 1, value);
+  simulated::calls->check_field(line, "a bit of CTRL", value, 0, 1);
+  simulated::set_control(line, First, 1, value);
 }
 
 // Each vector core of a mixed kernel has a number of its own.
 inline int64_t GetBlockIdx(MT_LINE) {
-  const bool is_paired = mt::host::kernel_kind == mt::host::KernelKind::mixed && !mt::host::is_cube_core();
+  const bool is_paired = simulated::kernel_kind == simulated::KernelKind::mixed && !simulated::is_cube_core();
   return is_paired ? 2 * get_block_idx(line) + get_subblockid(line) : get_block_idx(line);
 }
 inline int64_t GetSubBlockIdx(MT_LINE) { return get_subblockid(line); }
@@ -100,7 +100,7 @@ enum class HardEvent : uint8_t {
 
 namespace twin {
 
-using namespace mt::host;
+using namespace simulated;
 
 MT_CALL void signal(int line, bool raises, HardEvent event, int32_t id) {
   calls->check_field(line, "the id of a flag that AscendC does not reserve", id, 0, 5);

@@ -22,7 +22,7 @@ using uint64_t = __UINT64_TYPE__;
 using uintptr_t = __UINTPTR_TYPE__;
 using size_t = __SIZE_TYPE__;
 
-namespace mt::host {
+namespace simulated {
 
 using namespace microtile::sim::ascend;
 
@@ -159,64 +159,64 @@ MT_CALL void move_blocks(int line, const Operand& dst, const Operand& src, Size 
                             (blocks + src_gap) * kBlockBytes});
 }
 
-}  // namespace mt::host
+}  // namespace simulated
 
-using half = mt::host::Code<mt::host::Element::f16, uint16_t>;
-using bfloat16_t = mt::host::Code<mt::host::Element::bf16, uint16_t>;
-using float8_e4m3_t = mt::host::Code<mt::host::Element::e4m3, uint8_t>;
-using float8_e5m2_t = mt::host::Code<mt::host::Element::e5m2, uint8_t>;
-using float8_e8m0_t = mt::host::Code<mt::host::Element::e8m0, uint8_t>;
-using float4_e2m1x2_t = mt::host::Code<mt::host::Element::e2m1, uint8_t>;
+using half = simulated::Code<simulated::Element::f16, uint16_t>;
+using bfloat16_t = simulated::Code<simulated::Element::bf16, uint16_t>;
+using float8_e4m3_t = simulated::Code<simulated::Element::e4m3, uint8_t>;
+using float8_e5m2_t = simulated::Code<simulated::Element::e5m2, uint8_t>;
+using float8_e8m0_t = simulated::Code<simulated::Element::e8m0, uint8_t>;
+using float4_e2m1x2_t = simulated::Code<simulated::Element::e2m1, uint8_t>;
 
-using QuantMode_t = mt::host::QuantMode;
+using QuantMode_t = simulated::QuantMode;
 // In the order of Pipe.
 enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };
 enum event_t : int { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 
-inline int64_t get_block_idx(MT_LINE) { return mt::host::calls->block_index(line); }
-inline int64_t get_block_num(MT_LINE) { return mt::host::calls->block_count(line); }
-inline int64_t get_subblockid(MT_LINE) { return mt::host::calls->sub_block(line); }
+inline int64_t get_block_idx(MT_LINE) { return simulated::calls->block_index(line); }
+inline int64_t get_block_num(MT_LINE) { return simulated::calls->block_count(line); }
+inline int64_t get_subblockid(MT_LINE) { return simulated::calls->sub_block(line); }
 // Generated code traps for nothing else.
-inline void trap(MT_LINE) { mt::host::calls->refuse(line, "endless loop: its step is not positive"); }
+inline void trap(MT_LINE) { simulated::calls->refuse(line, "endless loop: its step is not positive"); }
 
 inline float sqrt(float value) { return __builtin_sqrtf(value); }
 
-inline int64_t get_ctrl(MT_LINE) { return mt::host::calls->registers(line)->control; }
-inline void set_ctrl(uint64_t value, MT_LINE) { mt::host::calls->registers(line)->control = value; }
+inline int64_t get_ctrl(MT_LINE) { return simulated::calls->registers(line)->control; }
+inline void set_ctrl(uint64_t value, MT_LINE) { simulated::calls->registers(line)->control = value; }
 inline void set_fpc(uint64_t word, MT_LINE) {
-  mt::host::calls->registers(line)->words = (word >> 8 & 0xFF) << 7;
+  simulated::calls->registers(line)->words = (word >> 8 & 0xFF) << 7;
 }
 inline uint64_t sbitset0(uint64_t word, int64_t bit) { return word & ~(1ULL << bit); }
 inline uint64_t sbitset1(uint64_t word, int64_t bit) { return word | 1ULL << bit; }
 
 MT_CALL void set_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
-  mt::host::calls->set_flag(line, mt::host::Pipe(from), mt::host::Pipe(to), id);
+  simulated::calls->set_flag(line, simulated::Pipe(from), simulated::Pipe(to), id);
 }
 MT_CALL void wait_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
-  mt::host::calls->wait_flag(line, mt::host::Pipe(from), mt::host::Pipe(to), id);
+  simulated::calls->wait_flag(line, simulated::Pipe(from), simulated::Pipe(to), id);
 }
-MT_CALL void pipe_barrier(pipe_t pipe, MT_LINE) { mt::host::calls->barrier(line, mt::host::Pipe(pipe)); }
+MT_CALL void pipe_barrier(pipe_t pipe, MT_LINE) { simulated::calls->barrier(line, simulated::Pipe(pipe)); }
 MT_CALL void set_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
-  mt::host::calls->set_semaphore(line, mt::host::Pipe(pipe), id);
+  simulated::calls->set_semaphore(line, simulated::Pipe(pipe), id);
 }
 MT_CALL void wait_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
-  mt::host::calls->wait_semaphore(line, mt::host::Pipe(pipe), id);
+  simulated::calls->wait_semaphore(line, simulated::Pipe(pipe), id);
 }
 
 // The kind of atomic store is additions unless a kernel chooses another, and no other has a model.
 inline void set_atomic_add() {}
-inline void set_atomic_none(MT_LINE) { mt::host::set_control(line, mt::host::ctrl::kAtomicType, 3, 0); }
-inline void set_atomic_f32(MT_LINE) { mt::host::start_atomic_additions<float>(line); }
-inline void set_atomic_f16(MT_LINE) { mt::host::start_atomic_additions<half>(line); }
-inline void set_atomic_bf16(MT_LINE) { mt::host::start_atomic_additions<bfloat16_t>(line); }
-inline void set_atomic_s32(MT_LINE) { mt::host::start_atomic_additions<int32_t>(line); }
-inline void set_atomic_s8(MT_LINE) { mt::host::start_atomic_additions<int8_t>(line); }
+inline void set_atomic_none(MT_LINE) { simulated::set_control(line, simulated::ctrl::kAtomicType, 3, 0); }
+inline void set_atomic_f32(MT_LINE) { simulated::start_atomic_additions<float>(line); }
+inline void set_atomic_f16(MT_LINE) { simulated::start_atomic_additions<half>(line); }
+inline void set_atomic_bf16(MT_LINE) { simulated::start_atomic_additions<bfloat16_t>(line); }
+inline void set_atomic_s32(MT_LINE) { simulated::start_atomic_additions<int32_t>(line); }
+inline void set_atomic_s8(MT_LINE) { simulated::start_atomic_additions<int8_t>(line); }
 
 template <class T>
-T atomicMax(T* address, typename mt::host::Same<T>::Type value, MT_LINE) {
-  static_assert(mt::host::is_in<T>(mt::host::set_of(mt::host::Element::s32, mt::host::Element::u32)),
+T atomicMax(T* address, typename simulated::Same<T>::Type value, MT_LINE) {
+  static_assert(simulated::is_in<T>(simulated::set_of(simulated::Element::s32, simulated::Element::u32)),
                 "only these have a model");
-  return mt::host::calls->atomic_max(line, mt::host::in_global(address), value);
+  return simulated::calls->atomic_max(line, simulated::in_global(address), value);
 }
 
 // The host compiler calls these before arithmetic that C++ leaves undefined. Only division would trap.
@@ -226,8 +226,8 @@ void __ubsan_handle_divrem_overflow(void* check, void*, void*) {
     const char* file;
     int line;
   };
-  mt::host::calls->refuse(static_cast<Location*>(check)->line,
-                          "an integer division by zero, or one that overflows");
+  simulated::calls->refuse(static_cast<Location*>(check)->line,
+                           "an integer division by zero, or one that overflows");
 }
 void __ubsan_handle_add_overflow(void*, void*, void*) {}
 void __ubsan_handle_sub_overflow(void*, void*, void*) {}

@@ -1,12 +1,12 @@
 // Twins of PTO's tiles and global tensors, and of the builtins that stand in where PTO has no call.
 #define AICORE
 
-namespace mt::host {
+namespace simulated {
 constexpr const char* kTarget = "ascend950-pto";
 }
 
 inline void create_cbuf_matrix(uint16_t* dst, int64_t word, uint32_t pattern, MT_LINE) {
-  using namespace mt::host;
+  using namespace simulated;
   calls->fill_matrix(line, {{Space::l1, Element::u32, Size(dst), kNoEnd},
                             word & 0xFFFF,
                             word >> 16 & 0xFFFF,
@@ -16,14 +16,14 @@ inline void create_cbuf_matrix(uint16_t* dst, int64_t word, uint32_t pattern, MT
 
 inline void copy_ubuf_to_cbuf(void* dst, void* src, uint8_t, uint16_t count, uint16_t blocks,
                               uint16_t src_gap, uint16_t dst_gap, MT_LINE) {
-  using namespace mt::host;
+  using namespace simulated;
   move_blocks(line, {Space::l1, Element::u8, Size(dst), kNoEnd}, {Space::ub, Element::u8, Size(src), kNoEnd},
               count, blocks, src_gap, dst_gap);
 }
 
 inline void copy_cbuf_to_ubuf(void* dst, void* src, bool vector_core, uint16_t count, uint16_t blocks,
                               uint16_t src_gap, uint16_t dst_gap, MT_LINE) {
-  using namespace mt::host;
+  using namespace simulated;
   calls->check_field(line, "the vector core, of which only the first has a model,", vector_core, 0, 0);
   move_blocks(line, {Space::ub, Element::u8, Size(dst), kNoEnd}, {Space::l1, Element::u8, Size(src), kNoEnd},
               count, blocks, src_gap, dst_gap);
@@ -31,7 +31,7 @@ inline void copy_cbuf_to_ubuf(void* dst, void* src, bool vector_core, uint16_t c
 
 template <class D, class S>
 void copy_matrix_cc_to_gm(D* dst, S* src, uint64_t sizes, uint64_t options, MT_LINE) {
-  using namespace mt::host;
+  using namespace simulated;
   const auto field = [](uint64_t word, int last, int first) {
     return Size(word << (63 - last) >> (63 - last + first));
   };
@@ -65,7 +65,7 @@ enum class ReluPreMode { NoRelu, NormalRelu };
 
 namespace twin {
 
-using namespace mt::host;
+using namespace simulated;
 
 // How a tile's elements lie: without boxes, in fractals of operands or sums, or in those of scales.
 enum class Order { nd, dn, nz, zn, zz, nn };
