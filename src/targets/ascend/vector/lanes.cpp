@@ -153,8 +153,8 @@ Local Lanes::compute_stored(const Expr& expr) {
   const bool is_zero = expr->op == Op::reinterpret && ir::is_constant(operand, 0);
   if (is_zero || (bits >= 8 && is_scalar(expr))) {
     const Local dst = fresh(dtype).as(bits_type(dtype));
-    const Expr code = is_zero ? 0 : is_real(dtype) ? code_of(expr) : expr;
-    workspace_.emit(Splat{dst, cast(dst.dtype, code), is_zero ? bytes_of(count_, dtype) : count_});
+    workspace_.emit(
+        Splat{dst, cast(dst.dtype, is_zero ? operand : expr), is_zero ? bytes_of(count_, dtype) : count_});
     return dst;
   }
   if (bits < 8) return pack(expr);
@@ -225,8 +225,7 @@ Local Lanes::choice(const Expr& expr, Form form) {
   const std::vector<Expr>& args = expr->args;
   if (args[0]->op == Op::logical_not) return choice(if_then_else(args[0]->args[0], args[2], args[1]), form);
   const DType dtype = form == Form::words ? word_type(expr.dtype()) : bits_type(expr.dtype());
-  const bool takes_scalar =
-      form == Form::words && is_scalar(args[2]) && (!is_real(expr.dtype()) || is_real(dtype));
+  const bool takes_scalar = form == Form::words && is_scalar(args[2]);
   const Local mask = held(Form::mask, args[0]);
   const Local chosen = held(form, args[1]).as(dtype);
   const Operand other = takes_scalar ? Operand(cast(dtype, args[2])) : Operand(held(form, args[2]).as(dtype));
@@ -239,8 +238,7 @@ Local Lanes::compute_words(const Expr& expr) {
   const DType dtype = expr.dtype();
   if (is_scalar(expr)) {
     Local dst = fresh(word_type(dtype));
-    workspace_.emit(
-        Splat{dst, is_real(dtype) && dtype != dst.dtype ? code_of(expr) : cast(dst.dtype, expr), count_});
+    workspace_.emit(Splat{dst, cast(dst.dtype, expr), count_});
     return dst;
   }
   if (auto shared = spread(expr)) return *shared;
@@ -296,9 +294,15 @@ Local Lanes::comparison(const Expr& expr) {
   const DType dtype = ordered_type(a.dtype());
   const bool is_swapped = is_scalar(a) && !is_scalar(b);
   if (is_swapped) std::swap(a, b);
+  const Local left = words(a).as(dtype);
+  return compare(compare_kind(expr->op, is_swapped), left,
+                 is_scalar(b) ? Operand(cast(dtype, b)) : Operand(words(b).as(dtype)));
+}
+
+Local Lanes::compare(Compare::Kind kind, const Local& a, Operand b) {
+  const DType dtype = a.dtype;
   const int count = static_cast<int>(round_up(count_, kComparedLanes));
-  const auto with_room = [&](const Expr& side) {
-    Local local = words(side).as(dtype);
+  const auto with_room = [&](const Local& local) {
     if (count == count_ || local.offset->range.high + bytes_of(count, dtype) <= local.area->bytes)
       return local;
     Local copy = fresh(dtype);
@@ -307,21 +311,15 @@ Local Lanes::comparison(const Expr& expr) {
     return copy;
   };
   const Local left = with_room(a);
-  const Operand right = is_scalar(b) ? Operand(cast(dtype, b)) : Operand(with_room(b));
+  if (auto* right = std::get_if<Local>(&b)) *right = with_room(*right);
   Local mask = workspace_.scratch(DType::uint8, static_cast<int>(round_up(count_, kMaskBits)) / 8);
-  workspace_.emit(Compare{compare_kind(expr->op, is_swapped), mask, left, right, count});
+  workspace_.emit(Compare{kind, mask, left, std::move(b), count});
   return mask;
 }
 
 Local Lanes::compute_mask(const Expr& expr) {
   const std::vector<Expr>& args = expr->args;
-  if (is_scalar(expr) || expr->op == Op::load) {
-    // A constant would fold away.
-    const Buffer flags = workspace_.view({words(expr), 0}, {count_});
-    const Expr flag = ir::load(flags, {lane_});
-    held_.try_emplace({Form::words, number_of(flag)}, words(expr));
-    return comparison(flag != 0);
-  }
+  if (is_scalar(expr) || expr->op == Op::load) return compare(Compare::Kind::ne, words(expr), Expr(0));
   const int bytes = static_cast<int>(round_up(count_, kComparedLanes)) / 8;
   const auto fresh_mask = [&] { return workspace_.scratch(DType::uint8, bytes); };
   switch (expr->op) {

@@ -41,6 +41,7 @@ class Lanes {
   Local recast(const Expr& expr);
   Local arithmetic(const Expr& expr);
   Local comparison(const Expr& expr);
+  Local compare(Compare::Kind kind, const Local& a, Operand b);
   Local choice(const Expr& expr, Form form);
   Local convert(DType to, const Local& src, Convert::Rounding rounding = Convert::Rounding::none);
   Local widen(const Local& narrow);

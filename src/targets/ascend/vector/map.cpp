@@ -95,7 +95,7 @@ void lower_in_strips(Workspace& workspace, Map map) {
   for (const int axis : {row_axis, column_axis}) {
     const int extent = axis < 0 ? 1 : map.shape[axis];
     order.push_back(axis);
-    cuts.push_back({extent, cuts.size() + 1 == order.size() && axis == row_axis ? kMostRows : extent});
+    cuts.push_back({extent, axis == row_axis ? kMostRows : extent});
   }
   const auto lower = [&](const std::vector<Expr>& origins, const std::vector<int>& extents) {
     const Box box(extents.end()[-2], extents.back());

@@ -76,7 +76,8 @@ Expr Stager::stage_load(const Expr& load) {
   if (line.axis >= 0) {
     Split& index = indices[line.axis];
     const int multiple = line.alignment * (line.axis == last && line.alignment > 1 ? byte_run(dtype) : 1);
-    if (extent_of(index) == 1 || (is_contested && !is_multiple(index.shared, multiple))) {
+    const bool is_exact = is_multiple(index.shared, multiple) && index.shared->range.low >= 0;
+    if (extent_of(index) == 1 || (is_contested && !is_exact)) {
       line = {};
     } else {
       index = aligned(index, multiple);
@@ -88,7 +89,6 @@ Expr Stager::stage_load(const Expr& load) {
     // A line must land at the start of a block, so one that begins before the array is shifted by its
     // readers.
     Split& index = indices[line.axis];
-    if (is_contested) throw Misfit();
     index = {max(index.shared, 0), index.varying + clamped(index.shared, -extents[line.axis], 0)};
     is_inside = index.varying >= 0;
     workspace_.note("a column of " + array->name + " may be negative, so its elements are gathered");

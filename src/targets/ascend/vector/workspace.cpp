@@ -91,18 +91,15 @@ Local Workspace::scratch(DType dtype, int count) {
 }
 
 bool Workspace::has_scalar_form(const Expr& expr) const {
-  const auto is_narrow_real = [](const Expr& value) {
-    return is_real(value.dtype()) && value.dtype() != DType::float32;
-  };
-  if (expr->op == Op::variable) return true;
-  if (is_narrow_real(expr)) return false;
+  if (is_real(expr.dtype()) && expr.dtype() != DType::float32) return false;
   switch (expr->op) {
     case Op::load:
       return expr->buffer->space == ir::Space::global && argument_of(expr->buffer) == expr->buffer &&
              !is_written(expr->buffer);
     case Op::cast: return !is_real(expr->args[0].dtype());
-    case Op::reinterpret: return info(expr.dtype()).bits == 32 || expr->args[0]->op == Op::variable;
+    case Op::reinterpret: return info(expr.dtype()).bits == 32;
     case Op::constant:
+    case Op::variable:
     case Op::select:
     case Op::add:
     case Op::sub:

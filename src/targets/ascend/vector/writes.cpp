@@ -76,12 +76,13 @@ class StripWriter {
       // A line must leave from the start of a block, so the lanes begin at the first column that is stored.
       Expr& origin = origin_[column_axis_];
       Expr skipped = clamped(-origin, 0, box_.columns());
-      if (!ir::is_constant(columns_.first, 0)) skipped = max(skipped, columns_.first);
+      const bool is_bounded = !ir::is_constant(columns_.first, 0);
+      if (is_bounded) skipped = max(skipped, columns_.first);
       skipped = workspace_.define("skipped", skipped);
       if (!ir::is_constant(skipped, 0)) {
         strip = with_columns(strip, box_, box_.column() + skipped);
         columns_ = {0, columns_.end - skipped};
-        origin = max(origin + skipped, 0);
+        origin = max(is_bounded ? origin + skipped : origin, 0);
       }
       if (!is_multiple(origin, line_of(strip.dst).alignment)) throw Misfit();
     }
