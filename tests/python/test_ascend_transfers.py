@@ -33,7 +33,7 @@ def round_trip(*arrays, tile):
 
 
 @pytest.mark.parametrize(
-    ("shape", "tile"), [((37, 100), (24, 64)), ((32, 32), (32, 32))], ids=["ragged", "square"]
+    ("shape", "tile"), [((37, 100), (24, 64)), ((64, 64), (64, 64))], ids=["ragged", "square"]
 )
 def test_a_round_trip_through_l1(target, rng, shape, tile):
     types = ("float32", "bfloat16", "int8", "int16", "int32", "mxfp8_e4m3")
@@ -160,7 +160,7 @@ def test_every_store_of_sums(target, rng, accumulator, dtype, plain_mode, scaled
         transfer = dict(zip(ORDERS, ["nz2nd", "nz2dn", "nz2nz"], strict=True))[order]
         mode = plain_mode if scale == "none" else scaled_mode
         ending = f"mode={mode}( words=.* through FB:\\w+)?{' relu' * relu}{' atomic_add' * adds}$"
-        pattern = rf"-> results_?{index}\b.*{ending}"
+        pattern = rf"-> results_{index}_.*{ending}"
         assert any(re.search(pattern, line) for line in instructions(kernel, transfer)) == (mode is not None)
 
 

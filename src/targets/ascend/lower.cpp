@@ -76,7 +76,8 @@ class Lowerer {
     };
     for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
       const ir::Accesses touched = ir::accesses(*stmt);
-      end_runs([&](const Run& run) { return touched.touches(run.tile) && !only_accumulates(*stmt, run.tile); });
+      end_runs(
+          [&](const Run& run) { return touched.touches(run.tile) && !only_accumulates(*stmt, run.tile); });
       Sequence out(stmt->where);
       const bool starts_afresh = clears_for_products(stmt, block.end());
       for (const Buffer& tile : touched.writes) {
@@ -96,8 +97,10 @@ class Lowerer {
     const auto cleared = cleared_matrices(*stmt);
     if (!cleared) return false;
     const Buffer& tile = stmt->as<ir::Map>()->dst;
-    if (tiles_.sums_of(tile) != nullptr || (tile.rank() == 3 && cleared->count < ir::tile_shape(tile)[0])) return false;
-    const auto next = std::find_if(stmt + 1, end, [&](const Stmt& later) { return ir::accesses(later).touches(tile); });
+    if (tiles_.sums_of(tile) != nullptr || (tile.rank() == 3 && cleared->count < ir::tile_shape(tile)[0]))
+      return false;
+    const auto next =
+        std::find_if(stmt + 1, end, [&](const Stmt& later) { return ir::accesses(later).touches(tile); });
     return next != end && only_accumulates(*next, tile);
   }
 
@@ -143,12 +146,13 @@ class Lowerer {
     }
     Sums* sums = tiles_.sums_of(copy->src.buffer);
     if (sums == nullptr || copy->dst.buffer->space != ir::Space::global) return false;
-    if (const std::string obstacle = store_obstacle(*copy); !obstacle.empty()) {
+    if (const std::string obstacle = store_obstacle(program_.kernel, *copy); !obstacle.empty()) {
       lowering_.note(fmt::format("{} is stored by the vector core: {}", copy->src.buffer->name, obstacle));
       return false;
     }
     tiles_.settle(*sums, out);
-    out.add(store_from_l0c(*copy, sums->stack, lowering_, std::bind_front(&Tiles::on_vector, &tiles_), stmt.where));
+    out.add(store_from_l0c(*copy, sums->stack, lowering_, std::bind_front(&Tiles::on_vector, &tiles_),
+                           stmt.where));
     return true;
   }
 
@@ -176,7 +180,9 @@ class Lowerer {
   void add_ring(const ir::For& loop, Agent filler, Agent reader, Steps& steps) {
     const std::vector<AreaPtr> areas = streamed_areas(loop, filler, reader, steps);
     const auto has_filler = [&](const Ring& ring) { return ring.filler == filler; };
-    if (areas.empty() || std::count_if(program_.rings.begin(), program_.rings.end(), has_filler) == kMostRings) return;
+    if (areas.empty() ||
+        std::count_if(program_.rings.begin(), program_.rings.end(), has_filler) == kMostRings)
+      return;
     const int ring = static_cast<int>(program_.rings.size());
     program_.rings.push_back({filler, reader, ir::variable("slot", {0, 1})});
     for (const AreaPtr& area : areas) area->slot = program_.rings.back().slot;

@@ -41,12 +41,36 @@ Expr multiplier(const ir::Copy& copy, const Expr& column) {
   return copy.scale.defined() ? value * own : own;
 }
 
-bool reads_tile(const Expr& expr) {
-  bool found = false;
-  ir::visit(expr, [&](const Expr& node) {
-    found = found || (node->op == ir::Op::load && node->buffer->space != ir::Space::global);
+/// The map that fills a copy's scales just before it, as the builder has one do for a whole argument.
+const ir::Map* source_of_scales(const ir::Block& block, const ir::Copy& copy) {
+  for (std::size_t index = 0; index < block.size(); ++index) {
+    if (const ir::Block* body = ir::body_of(block[index])) {
+      if (const ir::Map* map = source_of_scales(*body, copy)) return map;
+    }
+    const auto* map = index > 0 ? block[index - 1].as<ir::Map>() : nullptr;
+    if (block[index].as<ir::Copy>() == &copy && map != nullptr && map->dst == copy.column_scales->buffer &&
+        map->dst.rank() == 1 && !map->condition.defined() && ir::is_pointwise(*map, map->dst, map->indices))
+      return map;
+  }
+  return nullptr;
+}
+
+/// The multiplier as the scalar unit can compute it, from arrays that the kernel does not write.
+std::optional<Expr> scalar_multiplier(const ir::Kernel& kernel, const ir::Copy& copy, const Expr& column) {
+  Expr value = multiplier(copy, column);
+  if (const ir::Map* map =
+          copy.column_scales && !copy.scale.defined() ? source_of_scales(kernel.body, copy) : nullptr)
+    value = cast(DType::float32,
+                 ir::substitute(map->value, {{map->axes[0].get(), copy.column_scales->origin[0] + column}}));
+  const std::vector<Buffer> written = ir::accesses(kernel.body).writes;
+  bool is_simple = true;
+  ir::visit(value, [&](const Expr& node) {
+    // Op lists the functions of reals after abs.
+    const bool is_function = node->op > ir::Op::abs && node->op != ir::Op::within;
+    is_simple =
+        is_simple && !is_function && (node->op != ir::Op::load || !ir::contains(written, node->buffer));
   });
-  return found;
+  return is_simple ? std::optional(value) : std::nullopt;
 }
 
 std::string layout_obstacle(const Crossing& crossing) {
@@ -100,15 +124,18 @@ class Store {
   /// The fixpipe's ReLU looks at the sum, and the language's at the scaled sum.
   Expr commutes_with_relu() {
     if (!copy_.relu || !is_scaled(copy_)) return ir::constant(DType::boolean, 1);
+    const auto scale_of = [&](const Expr& column) {
+      return scalar_multiplier(lowering_.kernel(), copy_, column).value();
+    };
     if (!copy_.column_scales) {
-      const Expr scale = multiplier(copy_, 0);
+      const Expr scale = scale_of(0);
       return scale->op == ir::Op::constant ? ir::constant(DType::boolean, scale->real >= 0 ? 1 : 0)
                                            : out_.let("is_not_negative", scale >= 0.0F);
     }
     Expr all = ir::variable("none_negative", DType::boolean);
     out_.add(Define{all, ir::constant(DType::boolean, 1), true});
     out_.repeat("column", 0, copy_.src.shape.back(), [&](const Expr& column) {
-      out_.add(Assign{all, all && multiplier(copy_, column) >= 0.0F});
+      out_.add(Assign{all, all && scale_of(column) >= 0.0F});
     });
     return all;
   }
@@ -126,9 +153,10 @@ class Store {
         {ir::Map{axes, {2 * count}, halves, axes, if_then_else(axes[0] % 2 == 0, low, high)}, where_}));
 
     const int bytes = count * kWordBytes;
-    // A store that skips columns starts later in the words, and still takes them all.
+    // A store that skips columns starts later in the words, and still takes them all. AscendC chooses their
+    // place in the fixpipe buffer itself.
     StoreSums::Words words{
-        {make_area(name, Memory::l1, 2 * bytes)}, {make_area(name, Memory::fb, bytes)}, count};
+        {make_area(name, Memory::l1, 2 * bytes)}, {make_area(name, Memory::fb, capacity(Memory::fb))}, count};
     out_.add(
         MoveBursts{lowering_.in_ub(halves).at.as(DType::uint8), words.in_l1, 1, bytes / kBlockBytes, 0, 0});
     return words;
@@ -191,7 +219,7 @@ class Store {
 
 }  // namespace
 
-std::string store_obstacle(const ir::Copy& copy) {
+std::string store_obstacle(const ir::Kernel& kernel, const ir::Copy& copy) {
   const Type sums = copy.src.buffer->type;
   const Type result = copy.dst.buffer->type;
   if (result.is_scaled() || !store_mode(sums.dtype(), result.dtype(), needs_words(copy))) {
@@ -206,7 +234,7 @@ std::string store_obstacle(const ir::Copy& copy) {
     return "its scales run along the rows";
   if (needs_words(copy) && ir::buffer_extents(copy.src).back() * kWordBytes > capacity(Memory::fb))
     return "the fixpipe scales up to 512 columns at a time";
-  if (copy.relu && reads_tile(multiplier(copy, 0)))
+  if (copy.relu && !scalar_multiplier(kernel, copy, 0))
     return "the fixpipe's ReLU needs scales that are not negative, and only those in an argument can be "
            "checked";
   return layout_obstacle(*crossing);

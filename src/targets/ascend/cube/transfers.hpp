@@ -20,7 +20,9 @@ struct Stack {
 };
 
 /// Which matrix of its tile a region starts in.
-inline Expr first_matrix(const ir::Region& region) { return region.origin.size() == 3 ? region.origin[0] : 0; }
+inline Expr first_matrix(const ir::Region& region) {
+  return region.origin.size() == 3 ? region.origin[0] : 0;
+}
 
 /// Why a copy cannot be a load to L1; empty if it can.
 std::string load_obstacle(const ir::Copy& copy, bool holds_scales);
@@ -28,7 +30,7 @@ Steps load_to_l1(const ir::Copy& copy, const Stack& tile, Lowering& lowering, ir
 Steps zero_in_l1(const Stack& tile, const Expr& first, const Expr& count, ir::Location where);
 
 /// Why a copy of sums cannot be a store by the fixpipe; empty if it can.
-std::string store_obstacle(const ir::Copy& copy);
+std::string store_obstacle(const ir::Kernel& kernel, const ir::Copy& copy);
 /// `to_vector` lowers the statements of the slower route, and those that make the multipliers.
 Steps store_from_l0c(const ir::Copy& copy, const Stack& sums, Lowering& lowering,
                      const std::function<Steps(const ir::Stmt&)>& to_vector, ir::Location where);
