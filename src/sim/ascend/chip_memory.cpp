@@ -53,12 +53,10 @@ std::optional<Shadow::Conflict> ChipMemory::record(const Access& access, Size ad
                               {other.place, std::string(other.operation->phrase)}};
     };
     std::vector<Record>& reads = run->second.reads;
+    const auto read = writes ? std::find_if(reads.begin(), reads.end(), races) : reads.end();
+    if (read != reads.end()) return conflict(*read);
     if (races(run->second.write)) return conflict(run->second.write);
-    if (writes) {
-      if (const auto read = std::find_if(reads.begin(), reads.end(), races); read != reads.end())
-        return conflict(*read);
-      continue;
-    }
+    if (writes) continue;
     std::erase_if(reads, [&](const Record& read) { return read.stamp.track == fresh.stamp.track; });
     reads.push_back(fresh);
   }

@@ -153,6 +153,8 @@ void execute(Execution& run, const Product& product) {
       }
     }
   }
+  // It has read its own sums, if it has to, before it writes them.
+  if (!product.clears) run.follow_pipe();
   run.store(product.c, 0, 1, rows * columns, 0, c);
 }
 
