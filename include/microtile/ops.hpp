@@ -47,7 +47,7 @@ Tensor dequantize(const ScaledTensor& q, DType dtype = DType::float32, const Deq
 Operand gemm(const Operand& a, const Operand& b, const GemmOptions& options = {});
 
 /// A mixture of experts: the rows of `a` [M, K] from `offsets[e - 1]` (or 0) to `offsets[e]`, times the
-/// transpose of `b[e]` [N, K], for up to 1024 experts. `offsets` is int32 or int64, on the device. Rows past
+/// transpose of `b[e]` [N, K], for up to 65536 experts. `offsets` is int32 or int64, on the device. Rows past
 /// the last offset give zero. The CPU refuses offsets that decrease or pass M; other targets clamp them.
 Operand grouped_gemm(const Operand& a, const Operand& b, const Tensor& offsets,
                      const GemmOptions& options = {});

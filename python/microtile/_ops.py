@@ -110,7 +110,7 @@ def grouped_gemm(
 
     Args:
         a: `[M, K]`, dense or scaled, with its rows sorted by expert.
-        b: `[E, N, K]`, dense or scaled, for up to 1024 experts. A tensor factor for each is `[E, 1]`.
+        b: `[E, N, K]`, dense or scaled, for up to 65536 experts. A tensor factor for each is `[E, 1]`.
         offsets: `[E]`, int32 or int64: each expert's end row. The CPU refuses offsets that decrease or pass
             M, and other targets clamp them.
         bias: `[E, N]`, or `[N]` for all experts.

@@ -1,20 +1,15 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "kernels/gemm_program.hpp"
 
 namespace microtile::kernels {
 
-/// The program's search for a tile's expert is unrolled.
-constexpr std::int64_t kMaxExperts = 1024;
-
 /// `a` and `out` are one matrix each, whose rows are sorted by expert, and `b` has a matrix for each expert.
 /// The totals are not set.
 struct GroupedProblem : GemmProblem {
-  /// [E], int32 or int64: each expert's end row. It counts as no less than those before it, and no more than
-  /// M.
+  /// [E], int32 or int64: each expert's end row.
   Tensor offsets;
 };
 

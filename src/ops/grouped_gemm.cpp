@@ -12,12 +12,14 @@ namespace microtile {
 namespace ops {
 namespace {
 
+/// Far more than a model has, and few enough that the numbers of their tiles fit 32 bits.
+constexpr std::int64_t kMaxExperts = 1 << 16;
+
 void check_shapes(const Shape& a, const Shape& b) {
   if (a.size() != 2) reject("a must be [M, K], with its rows sorted by expert, got shape {}", a);
   if (b.size() != 3) reject("b must be [E, N, K], one matrix for each expert, got shape {}", b);
   check_depths(a, b);
-  if (b[0] > kernels::kMaxExperts)
-    reject("b has {} experts, and the limit is {}", b[0], kernels::kMaxExperts);
+  if (b[0] > kMaxExperts) reject("b has {} experts, and the limit is {}", b[0], kMaxExperts);
 }
 
 void check_offsets(const Tensor& offsets, const Operand& a, std::int64_t experts) {

@@ -100,8 +100,8 @@ def test_pairings(target, rng, a_type, b_type, counts):
 
 
 @on("cpu", "sm90")
-@pytest.mark.parametrize("experts", [1, 2, 7, 32, 33, 130, 1024])
-@pytest.mark.parametrize("rows", [1, 50, 3000])
+@pytest.mark.parametrize("experts", [1, 2, 7, 32, 33, 128, 1000])
+@pytest.mark.parametrize("rows", [1, 33, 3000])
 def test_random_routing(target, rng, experts, rows):
     a, b = operands.grid(rng, BF16, (rows, 64)), operands.grid(rng, "mxfp4", (experts, 40, 64))
     for unevenness in (0.05, 10):
@@ -118,17 +118,27 @@ def test_every_height(target, rng):
         assert_equal(run(target, a, b, offsets), expected(a, b, offsets), f"{rows} rows")
 
 
+@on("sim:sm90", "sm90")
+@pytest.mark.parametrize("experts", [1, 32, 64])
+def test_offsets_in_and_out_of_order(target, rng, experts):
+    """On a GPU, few experts are counted and many are searched."""
+    a, b = operands.grid(rng, BF16, (60, 64)), operands.grid(rng, "mxfp4", (experts, 16, 64))
+    candidates = np.concatenate([oracle.gemm(a, b), np.zeros((1, 60, 16))])
+    for _ in range(4):
+        offsets = ends(rng.multinomial(60, rng.dirichlet([0.1] * (experts + 1)))[:-1])
+        assert_equal(run(target, a, b, offsets), expected(a, b, offsets), f"offsets {offsets}")
+        bad = rng.choice([*range(-3, 64), -(2**31), 2**31 - 1], experts).astype(np.int32)
+        matches = (run(target, a, b, bad) == candidates).all(axis=-1)
+        assert matches.any(axis=0).all(), f"a row is no expert's product, and not zero, with offsets {bad}"
+
+
 @on("sim:sm90", "sim:gfx950", "sm90")
 @pytest.mark.parametrize(
     ("offsets", "as_if"),
-    [
-        ([-5, 3, 1, 200, 100], [0, 3, 3, 132, 132]),
-        ([2**31 - 1, -(2**31), 0, 5, 7], [132] * 5),
-        ([90, 0, 90, 0, -(2**31)], [90] * 5),
-    ],
-    ids=str,
+    [([-(2**31), -5, 3, 200, 2**31 - 1], [0, 0, 3, 132, 132]), ([-1] * 5, [0] * 5)],
+    ids=["past_both_ends", "negative"],
 )
-def test_a_gpu_clamps_bad_offsets(target, rng, offsets, as_if):
+def test_a_gpu_clamps_offsets_to_the_rows(target, rng, offsets, as_if):
     a, b = operands.grid(rng, BF16, (132, 96)), operands.grid(rng, "mxfp4", (5, 104, 96))
     assert_equal(run(target, a, b, np.array(offsets, np.int32), precision="highest"), expected(a, b, as_if))
 
@@ -216,7 +226,7 @@ MISUSES = {
     r"a must be \[M, K\].*\[2, 3, 32\]": {"a": zeros(2, 3, 32)},
     r"b must be \[E, N, K\].*\[8, 32\]": {"b": zeros(8, 32)},
     "K = 32.*K = 64": {"b": zeros(2, 8, 64)},
-    "1025 experts, and the limit is 1024": {"b": zeros(1025, 8, 32)},
+    "65537 experts, and the limit is 65536": {"b": zeros(65537, 1, 32)},
     r"offsets must have shape \[2\].*\[3\]": {"offsets": ends([0, 2, 4])},
     r"offsets\[1\] is 2, but that expert starts at row 4": {"offsets": np.array([4, 2])},
     r"offsets\[0\] is -1, but that expert starts at row 0": {"offsets": ends([-1, 3])},

@@ -121,20 +121,6 @@ def test_a_declared_block_axis_and_a_run_time_clear(target, rng):
     assert_equal(c, a[:, 32:] @ b[32:])
 
 
-def test_a_value_common_to_all_blocks_is_read_again_by_each_launch(target):
-    @mt.jit
-    def kernel(S, Y):
-        with T.Kernel(Y.shape[0]) as i:
-            common = T.let(S[0] + 1)
-            own = T.let(common * i)
-            Y[i] = T.let(own + common)
-
-    for start in (2, 5):
-        y = np.zeros(9, np.int32)
-        kernel(np.array([start], np.int32), y, target=target)
-        assert_equal(y, (start + 1) * np.arange(1, 10))
-
-
 def test_a_negative_index_does_not_give_a_slice_of_zeros(target):
     @mt.jit
     def kernel(X, Y):

@@ -25,26 +25,10 @@ std::vector<ir::Buffer> find_borrowers(const ir::Kernel& kernel) {
   return borrowers;
 }
 
-bool is_common_to_blocks(const ir::Kernel& kernel, const ir::Stmt& stmt) {
-  const auto* let = stmt.as<ir::Let>();
-  const auto uses = [&](const ir::Expr& index) { return ir::uses(let->value, index); };
-  return let != nullptr && !uses(kernel.split_index) &&
-         std::none_of(kernel.block_indices.begin(), kernel.block_indices.end(), uses);
-}
-
 class BlockPlanner {
  public:
   BlockPlanner(Planner& planner, const ir::Kernel& kernel)
       : planner_(planner), split_(planner.layout.variable(kernel.split_index)), splits_(kernel.splits) {}
-
-  /// Runs only the first time that a frame meets it.
-  Step plan_once(const ir::Block& block) {
-    return
-        [body = plan_statements(block), is_done = planner_.layout.constant(DType::int32, 0)](Frame& frame) {
-          if (frame.integer(is_done) == 0) body(frame);
-          frame.set(is_done, 1);
-        };
-  }
 
   Step plan_splits(const ir::Block& block) {
     return [body = plan_statements(block), split = split_, splits = splits_](Frame& frame) {
@@ -140,11 +124,7 @@ class BlockPlanner {
 
 Step plan_block(Planner& planner, const ir::Kernel& kernel) {
   planner.borrowers = find_borrowers(kernel);
-  const ir::Block& body = kernel.body;
-  const auto rest = std::find_if_not(body.begin(), body.end(),
-                                     [&](const ir::Stmt& stmt) { return is_common_to_blocks(kernel, stmt); });
-  BlockPlanner blocks(planner, kernel);
-  return sequence({blocks.plan_once({body.begin(), rest}), blocks.plan_splits({rest, body.end()})});
+  return BlockPlanner(planner, kernel).plan_splits(kernel.body);
 }
 
 }  // namespace microtile::cpu
