@@ -16,6 +16,7 @@ from ._frameworks import (
     NUMPY,
     Array,
     Framework,
+    Torch,
     framework_of,
     gpu_index,
     is_rocm,
@@ -58,25 +59,42 @@ class ScaledTensor:
         scale_layout: str = "row_major",
         axis: int = -1,
     ) -> None:
-        self._framework = framework_of(data, "data")
-        packed = self._framework.keep_bytes(data, "data")
-        self._tensor = _core.wrap(
-            packed,
-            framework_of(scales, "scales").keep_bytes(scales, "scales"),
-            format,
-            sizes(shape),
-            _keep_factor(global_scale, packed[0].device),
-            scale_layout,
-            integer(axis, "axis", bits=32),
-        )
-        self._framework.finish(self.device)
+        construct(self, data, scales, format, shape, global_scale, scale_layout, axis)
 
     @staticmethod
     def _adopt(tensor: _core.ScaledTensor, framework: Framework) -> ScaledTensor:
         result = object.__new__(ScaledTensor)
-        result._tensor = tensor
-        result._framework = framework
+        result._hold(tensor, framework)
         return result
+
+    def _hold(self, tensor: _core.ScaledTensor, framework: Framework) -> None:
+        self._tensor = tensor
+        self._framework = framework
+        if isinstance(framework, Torch):
+            # torch.compile can read attributes, but cannot call the C++ that computes them.
+            self._arrays, self._description = self._export(), self._describe()
+
+    def _export(self) -> list[Array]:
+        parts = self._tensor.data, self._tensor.scales, self._tensor.global_scale
+        return [None if part is None else self._framework.export(part) for part in parts]
+
+    def _describe(self) -> tuple[str, tuple[int, ...], str, int, str]:
+        tensor = self._tensor
+        return tensor.format, tensor.shape, tensor.scale_layout, tensor.axis, torch_name(tensor.device)
+
+    # These two and the next two follow from each other. A traced tensor has no memory, and only these.
+    _arrays = cached_property(_export)
+    _description = cached_property(_describe)
+
+    @cached_property
+    def _tensor(self) -> _core.ScaledTensor:
+        data, scales, factor = self._arrays
+        format, shape, scale_layout, axis, _ = self._description
+        return _wrap(data, scales, format, shape, factor, scale_layout, axis)
+
+    @cached_property
+    def _framework(self) -> Framework:
+        return framework_of(self.data, "data")
 
     @property
     def data(self) -> Array:
@@ -91,18 +109,13 @@ class ScaledTensor:
         """A float32 array, or None if there is no tensor factor."""
         return self._arrays[2]
 
-    @cached_property
-    def _arrays(self) -> list[Array]:
-        parts = self._tensor.data, self._tensor.scales, self._tensor.global_scale
-        return [None if part is None else self._framework.export(part) for part in parts]
-
     @property
     def format(self) -> str:
-        return self._tensor.format
+        return self._description[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._tensor.shape
+        return self._description[1]
 
     @property
     def ndim(self) -> int:
@@ -110,17 +123,17 @@ class ScaledTensor:
 
     @property
     def scale_layout(self) -> str:
-        return self._tensor.scale_layout
+        return self._description[2]
 
     @property
     def axis(self) -> int:
         """-1 if blocks run along the last axis, else the axis counted from the front."""
-        return self._tensor.axis
+        return self._description[3]
 
     @property
     def device(self) -> str:
         """Such as "cpu" or "cuda:0". As in PyTorch, an AMD GPU is "cuda" too."""
-        return torch_name(self._tensor.device)
+        return self._description[4]
 
     @property
     def T(self) -> ScaledTensor:
@@ -226,6 +239,27 @@ def sizes(shape: Sequence[int]) -> list[int]:
     if not isinstance(shape, Iterable):
         raise TypeError(f"shape must be a sequence of integers, got {shape!r}")
     return [integer(size, f"shape[{axis}]") for axis, size in enumerate(shape)]
+
+
+def construct(q: ScaledTensor, data: Array, *arguments: Any) -> None:
+    """A function of its own, since torch.compile can be given a substitute for one, but not for a method."""
+    q._hold(_wrap(data, *arguments), framework_of(data, "data"))
+    q._framework.finish(q.device)
+
+
+def _wrap(
+    data: Array, scales: Array, format: str, shape: Sequence[int], factor: Any, scale_layout: str, axis: int
+) -> _core.ScaledTensor:
+    packed = framework_of(data, "data").keep_bytes(data, "data")
+    return _core.wrap(
+        packed,
+        framework_of(scales, "scales").keep_bytes(scales, "scales"),
+        format,
+        sizes(shape),
+        _keep_factor(factor, packed[0].device),
+        scale_layout,
+        integer(axis, "axis", bits=32),
+    )
 
 
 def _keep_factor(factor: float | Array | None, device: str) -> _core.Tensor | None:
