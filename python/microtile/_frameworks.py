@@ -275,6 +275,14 @@ def _recognise(array: Array, argument: str) -> Framework:
     )
 
 
+def copy_to_torch(array: Array) -> Array:
+    """By way of integers, since PyTorch takes neither NumPy's ml_dtypes nor its read-only memory."""
+    import torch
+
+    integers = np.array(array, order="C").view(f"u{array.itemsize}")
+    return torch.from_numpy(integers).view(getattr(torch, array.dtype.name))
+
+
 def torch_name(device: str) -> str:
     """PyTorch's ROCm builds call their devices "cuda" too."""
     return device.replace("hip", "cuda")

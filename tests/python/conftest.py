@@ -24,6 +24,7 @@ MARKERS = {
     "gpu": "runs on an sm90 GPU through PyTorch",
     "sim": "a test of every device, on a simulator; collected only when selected with -m",
     "sanitizer": "one test for each path through the GPU kernels, to run under compute-sanitizer",
+    "hub": "downloads a model of 270 MB from Hugging Face; leave it out with -m 'not hub'",
     "huge": "has more than 2^31 elements on the CPU; runs only when selected with -m",
 }
 
@@ -106,6 +107,15 @@ def cuda():
 
 
 @pytest.fixture
+def empty_compiler_caches(tmp_path_factory, monkeypatch):
+    """torch.compile starts from nothing. Its disk cache would keep graphs traced through older code."""
+    import torch
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+    torch.compiler.reset()
+
+
+@pytest.fixture
 def target(request):
     """A row of `targets.TARGETS`, by name."""
     from devices import Device
@@ -124,14 +134,19 @@ def rng(request):
 
 
 @pytest.fixture(scope="session")
-def vectors():
-    """Reads one file of golden vectors by name."""
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-    from safetensors.numpy import load_file
-
+def vectors_folder():
     folder = Path(
         os.environ.get("MICROTILE_VECTORS", Path(__file__).resolve().parents[3] / "shared" / "vectors")
     )
     if not folder.is_dir():
         pytest.skip("no golden vectors: set MICROTILE_VECTORS")
-    return cache(lambda name: load_file(folder / f"{name}.safetensors"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def vectors(vectors_folder):
+    """Reads one file of golden vectors by name."""
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+    from safetensors.numpy import load_file
+
+    return cache(lambda name: load_file(vectors_folder / f"{name}.safetensors"))

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 
 import microtile as mt
 import oracle
@@ -10,6 +11,10 @@ from oracle import DENSE, FORMATS, Scaled
 
 # As a float of any width, an FP8 code or an MX scale, this byte is NaN.
 POISON = 0xFF
+
+on_torch_devices = pytest.mark.parametrize(
+    "device", ["torch_cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 class Device:

@@ -9,10 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .._core import FORMATS
-from .._frameworks import Array, gpu_index, require_gpu
+from .._frameworks import copy_to_torch, gpu_index
 from .._scaled_tensor import ScaledTensor
 from . import architecture, conventions
 from .conventions import gguf
@@ -146,7 +144,7 @@ class Checkpoint(Mapping[str, Any]):
         if self._gpu is None:
             return tensor
         device = f"cuda:{self._gpu}"
-        return tensor.to(device) if isinstance(tensor, ScaledTensor) else _to_torch(tensor).to(device)
+        return tensor.to(device) if isinstance(tensor, ScaledTensor) else copy_to_torch(tensor).to(device)
 
     def __contains__(self, name: object) -> bool:
         return name in self._contents.entries
@@ -159,15 +157,6 @@ class Checkpoint(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, convention={self.convention!r}, tensors={len(self)})"
-
-
-def _to_torch(array: Array) -> Array:
-    """By way of bytes, since PyTorch knows neither ml_dtypes nor read-only memory."""
-    torch = require_gpu()
-    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
-    if array.size:
-        tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view(np.uint8)
-    return tensor
 
 
 def load(path: str | os.PathLike[str], *, device: Any = None, revision: str | None = None) -> Checkpoint:
