@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import microtile as mt
 
@@ -37,7 +37,7 @@ TEXT = (
 class Gpt2:
     def __init__(self, folder: Path) -> None:
         self.config = json.loads((folder / "config.json").read_text())
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
         stored = load_file(folder / "model.safetensors")
         self.tensors = {
             name.removeprefix("transformer."): tensor.astype(np.float32, copy=False)
@@ -111,7 +111,7 @@ def main() -> None:
         files = ["config.json", "model.safetensors", "tokenizer.json"]
         folder = Path(snapshot_download(arguments.model, allow_patterns=files))
     model = Gpt2(folder)
-    tokens = model.tokenizer.encode(arguments.text).ids
+    tokens = model.tokenizer.encode(arguments.text)
     if not 2 <= len(tokens) <= model.config["n_positions"]:
         parser.error(f"--text must have 2 to {model.config['n_positions']} tokens, got {len(tokens)}")
     expected = model.log_probabilities(tokens, model.dense_linear)
