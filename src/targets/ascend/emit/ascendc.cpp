@@ -3,6 +3,16 @@
 #include <fmt/ranges.h>
 
 namespace microtile::ascend {
+namespace {
+
+/// For the names of tensors: "u8", "bf16".
+std::string abbreviation(DType dtype) {
+  const DTypeInfo& type = info(dtype);
+  if (type.bits <= 8 && !is_integer(dtype)) return std::string(type.name);
+  return fmt::format("{}{}", dtype == DType::bfloat16 ? "bf" : type.name.substr(0, 1), type.bits);
+}
+
+}  // namespace
 
 void AscendCWriter::write(const CubeInstruction& instruction) {
   std::visit([this](const auto& node) { call(node); }, instruction);
@@ -46,37 +56,29 @@ CoreWriter::Builtins AscendCWriter::builtins() const {
           .trap = "Trap()"};
 }
 
-std::string AscendCWriter::whole(const Area& area, std::string_view element, int bits) {
-  std::string& tensor = tensors_[{&area, std::string(element)}];
+std::string AscendCWriter::whole(const Local& local) {
+  const Area& area = *local.area;
+  std::string& tensor = tensors_[{&area, local.dtype}];
   if (!tensor.empty()) return tensor;
-  tensor = unit_.names.fresh(typed(label(area), element));
-  places_.line("LocalTensor<{}> {}(TPosition::{}, {}, {});", element, tensor,
-               choose(area.memory, {"A1", "A2", "B2", "CO1", "C2PIPE2GM", "VECCALC"}), area.address,
-               bytes_of(area) * 8 / bits);
+  tensor = unit_.names.fresh(fmt::format("{}_{}", label(area), abbreviation(local.dtype)));
+  place(area, fmt::format("LocalTensor<{}> {}(TPosition::{}, {}, {});", type(local.dtype), tensor,
+                          choose(area.memory, {"A1", "A2", "B2", "CO1", "C2PIPE2GM", "VECCALC"}),
+                          area.address, bytes_of(area) * 8 / info(local.dtype).bits));
   return tensor;
 }
 
 std::string AscendCWriter::whole(const Global& global) {
-  const std::string element = type(global.dtype);
-  std::string& tensor = tensors_[{global.array.get(), element}];
+  std::string& tensor = tensors_[{global.array.get(), global.dtype}];
   if (!tensor.empty()) return tensor;
-  tensor = unit_.names.fresh(typed(global.array->name + "_gm", element));
-  views_.line("GlobalTensor<{}> {};", element, tensor);
+  tensor = unit_.names.fresh(fmt::format("{}_gm_{}", global.array->name, abbreviation(global.dtype)));
+  views_.line("GlobalTensor<{}> {};", type(global.dtype), tensor);
   views_.line("{}.SetGlobalBuffer({});", tensor, pointer_to({global.array, global.dtype, 0}));
   return tensor;
 }
 
-std::string AscendCWriter::typed(const std::string& name, std::string_view element) {
-  if (stems_.insert(name).second) return name;
-  return fmt::format("{}_{}", name, element.substr(0, element.rfind("_t")));
-}
-
 std::string AscendCWriter::from(const std::string& tensor, const Expr& index) {
-  return ir::is_constant(index, 0) ? tensor : fmt::format("{}[{}]", tensor, out_.text(index));
-}
-
-std::string AscendCWriter::whole(const Local& local) {
-  return whole(*local.area, type(local.dtype), info(local.dtype).bits);
+  return ir::is_constant(index, 0) ? tensor
+                                   : fmt::format("{}[{}]", tensor, out_.text(out_.shorten("offset", index)));
 }
 
 std::string AscendCWriter::tensor(const Local& local) {

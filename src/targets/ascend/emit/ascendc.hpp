@@ -24,11 +24,8 @@ class AscendCWriter : public CoreWriter {
   Builtins builtins() const override;
 
   /// The name of a tensor over all of an area or array, which is declared once for each type.
-  std::string whole(const Area& area, std::string_view element, int bits);
   std::string whole(const Local& local);
   std::string whole(const Global& global);
-  /// `name` the first time, and then with a type after it.
-  std::string typed(const std::string& name, std::string_view element);
   /// A tensor that starts there.
   std::string tensor(const Local& local);
   std::string tensor(const Global& global);
@@ -75,8 +72,7 @@ class AscendCWriter : public CoreWriter {
   void adding(std::optional<DType> dtype, const std::function<void()>& body);
 
   /// By area or array, and type.
-  std::map<std::pair<const void*, std::string>, std::string> tensors_;
-  std::unordered_set<std::string> stems_;
+  std::map<std::pair<const void*, DType>, std::string> tensors_;
   std::map<std::pair<int, int>, std::string> shapes_;
 };
 

@@ -18,7 +18,7 @@ void AscendCWriter::call(const LoadFractals& load) {
   const bool is_batch = !ir::is_constant(load.count, 1);
   limit(load.line_pitch, kLongestLoadPitch);
   if (is_batch) limit(load.matrix_pitch, kLongestLoadPitch);
-  out_.scope([&] {
+  in_own_block([&] {
     declare(is_nd ? "Nd2NzParams" : "Dn2NzParams", "params",
             {{is_nd ? "ndNum" : "dnNum", load.count},
              {"nValue", load.rows},
@@ -54,7 +54,7 @@ void AscendCWriter::call(const LoadOperand& load) {
   // The window, as it lies in L1.
   const int rows = load.transposes ? load.dst.columns : load.dst.rows;
   const int columns = load.transposes ? load.dst.rows : load.dst.columns;
-  out_.scope([&] {
+  in_own_block([&] {
     declare("LoadData2DParamsV2", "params",
             {{"mStartPosition", quotient(load.first_row, kFractalRows)},
              {"kStartPosition", quotient(load.first_column, width)},
@@ -82,7 +82,7 @@ void AscendCWriter::call(const LoadOperand& load) {
 
 void AscendCWriter::call(const Multiply& product) {
   const char* function = product.is_scaled ? "MmadMx" : "Mmad";
-  out_.scope([&] {
+  in_own_block([&] {
     declare("MmadParams", "params",
             {{"m", product.a.rows},
              {"n", product.b.rows},
@@ -105,7 +105,7 @@ void AscendCWriter::call(const StoreSums& store) {
   // Rows in UB are whole blocks.
   const int step = is_global ? 1 : block_length(result);
   limit(store.pitch, kLongestStorePitch);
-  out_.scope([&] {
+  in_own_block([&] {
     declare(fmt::format("FixpipeParamsArch3510<CO2Layout::{}>", layout), "params",
             {{"nSize", (store.columns + (step - 1)) / step * step},
              {"mSize", store.rows},
@@ -118,9 +118,10 @@ void AscendCWriter::call(const StoreSums& store) {
     std::string operands = std::visit([this](const auto& dst) { return tensor(dst); }, store.dst);
     operands += ", " + tensor(store.src.at);
     if (store.words) {
-      const Local& words = store.words->in_l1;
-      operands +=
-          ", " + from(whole(*words.area, "uint64_t", 64), in_elements(offset_of(words), DType::int64));
+      const std::string words = unit_.names.local("words");
+      out_.line("LocalTensor<uint64_t> {}(TPosition::A1, {}, {});", words,
+                out_.text(address_of(store.words->in_l1)), round_up(store.words->count, kFractalRows));
+      operands += ", " + words;
     }
     adding(store.adds ? std::optional(result) : std::nullopt, [&] {
       out_.line("Fixpipe<{}, {}, {}>({}, params);", type(result), type(store.src.at.dtype), settings,

@@ -25,7 +25,7 @@ Expr global_gap(const Runs& runs) { return runs.most_rows == 1 ? 0 : runs.global
 
 void AscendCWriter::call(const LoadRows& load) {
   if (load.runs.most_rows > 1) limit(load.runs.global_pitch, kLongestPitch);
-  out_.scope([&] {
+  in_own_block([&] {
     const Runs runs = named(out_, load.runs);
     declare("DataCopyExtParams", "params",
             {{"blockCount", runs.rows},
@@ -43,7 +43,7 @@ void AscendCWriter::call(const LoadRows& load) {
 void AscendCWriter::call(const StoreRows& store) {
   const DType dtype = store.adds ? store.dst.dtype : DType::uint8;
   if (store.runs.most_rows > 1) limit(store.runs.global_pitch, kLongestPitch);
-  out_.scope([&] {
+  in_own_block([&] {
     const Runs runs = named(out_, store.runs);
     // The pitch of a single row may be anything.
     declare("DataCopyExtParams", "params",

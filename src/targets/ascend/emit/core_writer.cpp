@@ -46,7 +46,7 @@ bool splits_channels(const StoreSums& store) {
 
 CoreWriter::CoreWriter(Unit& unit, Core core, Dialect dialect)
     : unit_(unit),
-      places_(unit.where),
+
       views_(unit.where),
       out_(unit.names, unit.where, [this](const Global& element) { return read(element); }),
       core_(core),
@@ -59,10 +59,10 @@ bool CoreWriter::takes(const Parameter& parameter) const {
 }
 
 void CoreWriter::append_to(Lines& function) const {
-  for (const Lines* part : {&places_, &views_}) {
-    function.append(*part);
-    if (!part->str().empty()) function.line("");
-  }
+  for (const auto& declaration : places_) function.paste(declaration.second);
+  if (!places_.empty()) function.line("");
+  function.append(views_);
+  if (!views_.str().empty()) function.line("");
   function.append(out_);
 }
 
@@ -84,8 +84,18 @@ int CoreWriter::bytes_of(const Area& area) { return area.slot.defined() ? 2 * ar
 
 std::string CoreWriter::pointer_to(const Global& global) {
   const std::string bytes =
-      use(global.array) + (ir::is_constant(global.offset, 0) ? "" : " + " + out_.term(global.offset));
+      use(global.array) +
+      (ir::is_constant(global.offset, 0) ? "" : " + " + out_.term(out_.shorten("offset", global.offset)));
   return fmt::format("reinterpret_cast<__gm__ {}*>({})", type(global.dtype), bytes);
+}
+
+void CoreWriter::in_own_block(const std::function<void()>& body) {
+  if (has_own_block_) return body();
+  out_.block("", body);
+}
+
+void CoreWriter::place(const Area& area, std::string declaration) {
+  places_.emplace(std::pair{area.memory, area.address}, std::move(declaration));
 }
 
 void CoreWriter::limit(const Expr& pitch, std::int64_t most) {
@@ -170,6 +180,7 @@ void CoreWriter::find_needed_variables() {
 void CoreWriter::write_body() {
   const Program& program = unit_.program;
   find_needed_variables();
+  unit_.names.enter_block();
   if (shares_block()) out_.line("if ({} != 0) return;", builtins().place_in_block);
   for (const auto& [variable, value] : {std::pair{program.block_index, builtins().block_index},
                                         std::pair{program.block_count, builtins().block_count}}) {
@@ -179,6 +190,7 @@ void CoreWriter::write_body() {
   write(program.body);
   unit_.where = program.kernel.where;
   write_barrier("ALL");
+  unit_.names.leave_block();
 }
 
 void CoreWriter::write(const Steps& steps) {
@@ -189,11 +201,17 @@ void CoreWriter::write(const Steps& steps) {
 
 void CoreWriter::write_step(const Step& step) {
   if (step.where.line != 0) unit_.where = step.where;
+  has_own_block_ = &step == lone_step_;
   const auto write_define = [&](const Define& define) {
     const std::string value = out_.text(define.value);
     out_.line("{}{} {} = {};", define.is_mutable ? "" : "const ", scalar_type(define.variable.dtype()),
               unit_.names.of(define.variable), value);
     if (!define.is_mutable) definitions_[define.variable.get()] = ir::substitute(define.value, definitions_);
+  };
+  const auto write_branch = [&](const Branch& branch) {
+    const bool is_lone = branch.body.size() == 1 && !ir::as_constant(branch.condition);
+    lone_step_ = is_lone ? &branch.body.front() : nullptr;
+    out_.when(branch.condition, [&] { write(branch.body); });
   };
   const auto write_signal = [&](const Signal& signal) {
     if (signal.from.core == signal.to.core) return write_flag(signal);
@@ -213,7 +231,7 @@ void CoreWriter::write_step(const Step& step) {
                    out_.line("{} = {};", unit_.names.of(assign.variable), value);
                  },
                  [&](const Loop& loop) { write_loop(loop); },
-                 [&](const Branch& branch) { out_.when(branch.condition, [&] { write(branch.body); }); },
+                 write_branch,
                  [&](const Together& together) { write(together.body); },
                  [](const Handover&) { throw std::logic_error("the program is not synchronised"); },
                  [&](const auto& call) { write(call); },
@@ -225,12 +243,16 @@ void CoreWriter::write_loop(const Loop& loop) {
   const std::string start = out_.text(loop.start);
   const std::string stop = out_.text(out_.define(loop.variable->name + "_end", loop.stop));
   const std::string step = out_.text(out_.define(loop.variable->name + "_step", loop.step));
-  const std::string& index = unit_.names.of(loop.variable);
-  out_.open(fmt::format("for ({0} {1} = {2}; {1} < {3}; {4})", scalar_type(loop.variable.dtype()), index,
-                        start, stop, step == "1" ? "++" + index : fmt::format("{} += {}", index, step)));
-  if (loop.step->range.low <= 0 && !loop.walks_grid) out_.line("if ({} <= 0) {};", step, builtins().trap);
-  write(loop.body);
-  out_.close();
+  unit_.names.enter_block();
+  const std::string index = unit_.names.of(loop.variable);
+  out_.block(fmt::format("for ({0} {1} = {2}; {1} < {3}; {4})", scalar_type(loop.variable.dtype()), index,
+                         start, stop, step == "1" ? "++" + index : fmt::format("{} += {}", index, step)),
+             [&] {
+               if (loop.step->range.low <= 0 && !loop.walks_grid)
+                 out_.line("if ({} <= 0) {};", step, builtins().trap);
+               write(loop.body);
+             });
+  unit_.names.leave_block();
 }
 
 }  // namespace microtile::ascend

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <unordered_set>
@@ -76,6 +77,10 @@ class CoreWriter {
   Core core() const { return core_; }
   /// Whether this is a vector core of a mixed kernel, which has two in a block.
   bool shares_block() const { return is_mixed_ && core_ == Core::vector; }
+  /// Declares an area at the top of the function, in the order of the addresses.
+  void place(const Area& area, std::string declaration);
+  /// Keeps the names that an instruction declares to itself.
+  void in_own_block(const std::function<void()>& body);
   /// Has the launcher refuse arrays for which a pitch in bytes exceeds `most`.
   void limit(const Expr& pitch, std::int64_t most);
   /// Adds a line to the report, once.
@@ -83,8 +88,7 @@ class CoreWriter {
   void report(const CubeInstruction& instruction, std::string_view call);
 
   Unit& unit_;
-  /// Come first in the function: places in memory, then constant views of them.
-  Lines places_;
+  /// Constant views of memory, which come before the statements.
   Lines views_;
   Source out_;
 
@@ -101,6 +105,10 @@ class CoreWriter {
   bool is_mixed_;
   std::unordered_set<const ir::ExprNode*> needed_;
   std::vector<Buffer> arrays_;
+  std::multimap<std::pair<Memory, int>, std::string> places_;
+  /// The only step of a branch, and whether that is being written.
+  const Step* lone_step_ = nullptr;
+  bool has_own_block_ = false;
   /// The values of the constants that are declared, in terms of no other.
   ir::Substitution definitions_;
 };

@@ -37,7 +37,7 @@ class UnitWriter {
   Module write() {
     const ir::Kernel& kernel = unit_.program.kernel;
     // The parameters get the first choice of names.
-    for (const Buffer& array : kernel.arrays) unit_.names.of(array);
+    for (const Parameter& parameter : all_parameters(kernel)) name_of(parameter, unit_.names);
     const std::string entry = ir::Names().fresh("microtile_" + kernel.name);
     const std::string device_entry = unit_.names.fresh(entry + "_kernel");
     for (CoreWriter* core : cores_) core->write_body();

@@ -69,11 +69,13 @@ std::string PtoWriter::address(const Local& local) {
   std::string& start = areas_[&area];
   if (start.empty()) {
     start = unit_.names.fresh(label(area));
-    places_.line("constexpr uint64_t {} = {};  // {}{} bytes", start, area.address,
-                 area.slot.defined() ? "2 x " : "", area.bytes);
+    place(area, fmt::format("constexpr uint64_t {} = {};  // {}{} bytes", start, area.address,
+                            area.slot.defined() ? "2 x " : "", area.bytes));
   }
   const Expr offset = offset_of(local);
-  return ir::is_constant(offset, 0) ? start : fmt::format("{} + {}", start, out_.term(offset));
+  return ir::is_constant(offset, 0)
+             ? start
+             : fmt::format("{} + {}", start, out_.term(out_.shorten("offset", offset)));
 }
 
 std::string PtoWriter::pointer(const Local& local, std::string_view element) {
@@ -100,7 +102,10 @@ std::string PtoWriter::tile(const Local& at, const View& view) {
       fmt::format("mt::tile_at<{}<{}, {}>>({})", view.kind, view.element, sizes, fmt::join(arguments, ", "));
   const bool varies = arguments.size() > 1 || !ir::as_constant(offset_of(at));
   if (const auto known = tiles_.find(initialiser); known != tiles_.end()) return known->second;
-  std::string tile = unit_.names.fresh(areas_.at(at.area.get()) + (is_scales ? "_scales" : "_tile"));
+  const std::string hint = at.area->name + (is_scales                                         ? "_scales"
+                                            : at.area->name.find("tile") != std::string::npos ? ""
+                                                                                              : "_tile");
+  std::string tile = varies ? unit_.names.local(hint) : unit_.names.fresh(hint);
   (varies ? static_cast<Lines&>(out_) : views_).line("auto {} = {};", tile, initialiser);
   if (!varies) tiles_.emplace(initialiser, tile);
   return tile;
@@ -113,7 +118,7 @@ std::string PtoWriter::matrix(std::string_view kind, const Global& at, const Exp
   const std::string first = out_.text(rows);
   const std::string second = out_.text(columns);
   const std::string stride = out_.text(in_elements(pitch, at.dtype));
-  std::string matrix = unit_.names.fresh(at.array->name + "_gm");
+  std::string matrix = unit_.names.local(at.array->name + "_gm");
   out_.line("mt::{}<{}> {}({}, {{{}, {}}}, {{{}}});", kind, type(at.dtype), matrix, start, first, second,
             stride);
   return matrix;

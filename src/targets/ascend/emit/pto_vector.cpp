@@ -152,7 +152,7 @@ void PtoWriter::call(const Quantize& quantize) {
   const bool is_fp4 = quantize.dst.dtype == DType::e2m1;
   const char* algorithm = is_fp4 ? "OcpMxFp4E2M1" : "OcpMxFp8E4M3";
   const int blocks = quantize.count / kScaleBlock;
-  const std::string saved = unit_.names.fresh("ctrl");
+  const std::string saved = unit_.names.local("ctrl");
   out_.line("const int64_t {} = get_ctrl();  // TQUANT overwrites it.", saved);
   invoke(fmt::format("TQUANT<1, MxQuantAlg::{}>", algorithm),
          {flat(is_fp4 ? quantize.dst : quantize.dst.as(DType::int8), quantize.count),

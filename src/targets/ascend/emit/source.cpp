@@ -21,6 +21,8 @@ constexpr const char* kReserved =
     "block_idx block_num errno linux unix stdin stdout stderr math_errhandling aicore host";
 
 constexpr int kUnary = 11;
+/// In nodes. A shorter part of an expression reads better where it stands.
+constexpr int kLongPart = 6;
 
 bool is_narrow(DType dtype) { return is_real(dtype) && dtype != DType::float32; }
 
@@ -84,21 +86,25 @@ Expr in_elements(const Expr& bytes, DType dtype) {
   return bits == 4 ? bytes * 2 : bits > 8 ? quotient(bytes, bits / 8) : bytes;
 }
 
-Names::Names() : unique_(reserved_words(kReserved)) {}
+Names::Names() : taken_(reserved_words(kReserved)) {}
 
-std::string Names::fresh(std::string hint) {
-  for (char& letter : hint) {
+std::string Names::fresh(const std::string& hint) {
+  std::string stem = ir::Names().fresh(hint);
+  for (char& letter : stem) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
-  std::string name = unique_.fresh(hint);
   // It might hide a type.
-  while (name.ends_with("_t")) name = unique_.fresh(hint);
+  if (stem.ends_with("_t")) stem += '_';
+  std::string name = stem;
+  for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
   return name;
 }
 
+std::string Names::local(const std::string& hint) { return blocks_.back().names.emplace_back(fresh(hint)); }
+
 const std::string& Names::of(const Expr& variable) {
-  auto& [node, name] = variables_[variable.get()];
-  if (name.empty()) name = fresh((node = variable)->name);
+  std::string& name = variables_[variable.get()];
+  if (name.empty()) name = local(blocks_.back().variables.emplace_back(variable)->name);
   return name;
 }
 
@@ -106,6 +112,12 @@ const std::string& Names::of(const Buffer& array) {
   std::string& name = arrays_[array.get()];
   if (name.empty()) name = fresh(array->name);
   return name;
+}
+
+void Names::leave_block() {
+  for (const std::string& name : blocks_.back().names) taken_.erase(name);
+  for (const Expr& variable : blocks_.back().variables) variables_.erase(variable.get());
+  blocks_.pop_back();
 }
 
 Source::Source(Names& names, const ir::Location& where, Reader read)
@@ -123,12 +135,22 @@ Expr Source::define(const std::string& hint, const Expr& value) {
   return variable;
 }
 
+Expr Source::shorten(const std::string& hint, const Expr& value) {
+  return value->size > 2 * kLongPart ? define(hint, value) : value;
+}
+
+void Source::block(const std::string& head, const std::function<void()>& body) {
+  open(head);
+  names_.enter_block();
+  body();
+  names_.leave_block();
+  close();
+}
+
 void Source::when(const Expr& condition, const std::function<void()>& body) {
   if (ir::is_constant(condition, 0)) return;
   if (ir::is_constant(condition, 1)) return body();
-  open(fmt::format("if ({})", text(condition)));
-  body();
-  close();
+  block(fmt::format("if ({})", text(condition)), body);
 }
 
 void Source::repeat(const std::string& index, const Expr& count,
@@ -136,20 +158,13 @@ void Source::repeat(const std::string& index, const Expr& count,
   if (ir::is_constant(count, 1)) return body(0);
   const std::string stop = term(define("count", count));
   const Expr variable = ir::variable(index, {0, count->range.high - 1});
-  open(fmt::format("for (int32_t {0} = 0; {0} < {1}; ++{0})", names_.of(variable), stop));
-  body(variable);
-  close();
-}
-
-void Source::scope(const std::function<void()>& body) {
-  open("");
-  body();
-  close();
+  names_.enter_block();
+  block(fmt::format("for (int32_t {0} = 0; {0} < {1}; ++{0})", names_.of(variable), stop),
+        [&] { body(variable); });
+  names_.leave_block();
 }
 
 Expr Source::without_repeats(const Expr& expr) {
-  // Nodes: a shorter part reads better where it stands.
-  constexpr int kLongPart = 6;
   std::unordered_map<const ir::ExprNode*, int> uses;
   std::vector<Expr> parts;
   ir::visit(expr, [&](const Expr& node) {
@@ -195,7 +210,7 @@ std::string Source::print_load(const Expr& load) {
                           : bits > 8 ? DType::uint16
                                      : DType::uint8));
   }
-  const std::string guarded = fmt::format("({} ? {} : 0)", print(inside), value);
+  const std::string guarded = fmt::format("({} ? {} : 0)", print(inside, 1), value);
   return bits < 32 ? scalar_type(load.dtype()) + guarded : guarded;
 }
 
@@ -242,6 +257,9 @@ std::string Source::print_typed(const Expr& expr, int outer_precedence) {
 
 std::string Source::print(const Expr& expr, int outer_precedence) {
   computes_reals_ = computes_reals_ || is_real(expr.dtype());
+  const auto enclosed = [&](const std::string& text, int level) {
+    return level < outer_precedence ? "(" + text + ")" : text;
+  };
   switch (expr->op) {
     case Op::constant: return constant_text(expr);
     case Op::variable: variables_.insert(expr.get()); return names_.of(expr);
@@ -252,9 +270,9 @@ std::string Source::print(const Expr& expr, int outer_precedence) {
     case Op::min:
     case Op::max: return print_extreme(expr);
     case Op::select: {
-      const std::string condition = print(expr->args[0]);
-      const std::string chosen = print_typed(expr->args[1]);
-      return fmt::format("({} ? {} : {})", condition, chosen, print(expr->args[2]));
+      const std::string condition = print(expr->args[0], 1);
+      const std::string chosen = print_typed(expr->args[1], 1);
+      return enclosed(fmt::format("{} ? {} : {}", condition, chosen, print(expr->args[2], 1)), 0);
     }
     case Op::logical_not: return "!" + print(expr->args[0], kUnary);
     case Op::negate: return fmt::format("(-{})", print(expr->args[0], kUnary));
@@ -274,11 +292,16 @@ std::string Source::print(const Expr& expr, int outer_precedence) {
     default: break;
   }
   const int level = precedence(expr->op);
+  if (expr->op == Op::sub && ir::is_constant(expr->args[0], 0))
+    return enclosed("-" + print(expr->args[1], kUnary), level);
+  if ((expr->op == Op::less || expr->op == Op::less_equal) && expr->args[0]->op == Op::constant) {
+    return enclosed(fmt::format("{} {} {}", print(expr->args[1], level + 1),
+                                expr->op == Op::less ? ">" : ">=", print(expr->args[0])),
+                    level);
+  }
   const bool is_shift = expr->op == Op::shift_left || expr->op == Op::shift_right;
   const std::string left = is_shift ? print_typed(expr->args[0], level) : print(expr->args[0], level);
-  const std::string infix =
-      fmt::format("{} {} {}", left, spelling(expr->op), print(expr->args[1], level + 1));
-  return level < outer_precedence ? "(" + infix + ")" : infix;
+  return enclosed(fmt::format("{} {} {}", left, spelling(expr->op), print(expr->args[1], level + 1)), level);
 }
 
 }  // namespace microtile::ascend

@@ -25,14 +25,26 @@ Expr in_elements(const Expr& bytes, DType dtype);
 class Names {
  public:
   Names();
-  std::string fresh(std::string hint);
-  const std::string& of(const Expr& variable);
+  /// For the whole file.
+  std::string fresh(const std::string& hint);
   const std::string& of(const Buffer& array);
+  /// These two are free again when the block that first asks for them ends.
+  std::string local(const std::string& hint);
+  const std::string& of(const Expr& variable);
+
+  void enter_block() { blocks_.emplace_back(); }
+  void leave_block();
 
  private:
-  ir::Names unique_;
-  /// Holding the nodes keeps their addresses from being reused.
-  std::unordered_map<const ir::ExprNode*, std::pair<Expr, std::string>> variables_;
+  struct Block {
+    std::vector<std::string> names;
+    /// Holding the nodes keeps their addresses from being reused.
+    std::vector<Expr> variables;
+  };
+
+  std::unordered_set<std::string> taken_;
+  std::vector<Block> blocks_{1};
+  std::unordered_map<const ir::ExprNode*, std::string> variables_;
   std::unordered_map<const ir::BufferNode*, std::string> arrays_;
 };
 
@@ -50,11 +62,14 @@ class Source : public Lines {
   std::string term(const Expr& expr);
   /// Declares a constant, unless `value` is a constant or a variable.
   Expr define(const std::string& hint, const Expr& value);
+  /// As `define`, but only for a value that would make a line hard to read.
+  Expr shorten(const std::string& hint, const Expr& value);
   /// Runs `body` under a condition, which may be constant.
   void when(const Expr& condition, const std::function<void()>& body);
   /// Runs `body` in a loop from zero. A loop of one iteration is left out.
   void repeat(const std::string& index, const Expr& count, const std::function<void(const Expr&)>& body);
-  void scope(const std::function<void()>& body);
+  /// Writes `head {`, runs `body`, and closes the block.
+  void block(const std::string& head, const std::function<void()>& body);
 
   /// The variables that the text names.
   const std::unordered_set<const ir::ExprNode*>& variables() const { return variables_; }

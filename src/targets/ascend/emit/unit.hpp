@@ -39,6 +39,7 @@ struct Parameter {
 };
 using ParameterList = std::vector<Parameter>;
 
+const std::string& name_of(const Parameter& parameter, Names& names);
 /// In the order of a Module's.
 ParameterList all_parameters(const ir::Kernel& kernel);
 /// Writes `head(parameters) {`. `last` may declare one more.
