@@ -30,7 +30,7 @@ MT_CALL void load(int line, const View& tile, const GlobalView& src, bool pads) 
     // Scales move as pairs.
     return calls->load_fractals(
         line, {tile.at, src.at, src.layout == Layout::MX_A_ND, 2, 1, tile.valid_columns / 2, tile.valid_rows,
-               src.strides[3], 0, 1, tile.columns / 2});
+               src.strides[2], 0, 1, tile.columns / 2});
   }
   const Size pitch = tile.bytes(src.strides[src.layout == Layout::ND ? 3 : 4]);
   if (tile.order == Order::zn)
