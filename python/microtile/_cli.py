@@ -131,7 +131,17 @@ def compile_(
     k: Annotated[
         int | None, Option("-k", min=0, metavar="SIZE", help="Columns.", show_default="4096")
     ] = None,
-    target: Annotated[str, Option(help="Any that `microtile targets` lists, or a simulator.")] = "sm90",
+    target: Annotated[
+        str | None,
+        Option(
+            help="Any that `microtile targets` lists, or a simulator.",
+            show_default="sm90, or ascend950 with --dialect",
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        Option(metavar="ascendc|pto", help="The language of ascend950's source.", show_default="ascendc"),
+    ] = None,
     emit: Annotated[
         str | None,
         Option(
@@ -157,6 +167,7 @@ def compile_(
 
     microtile compile kernels.py:scale X=float32:64x64 Y=mxfp8:64x64 rows=32 --emit source
     """
+    target = _compile.parse_target(target, dialect)
     kinds = _compile.parse_kinds(emit, after, name)
     args, kwargs = _compile.parse_arguments(arguments or [])
     shorthand = _compile.Shorthand(a, b, m, n, k)

@@ -11,6 +11,8 @@ from ._nvrtc import in_wheels
 
 def suffixes(target: str) -> dict[str, str]:
     """How the files of a target's source, machine code and disassembly end."""
+    if gives_source_only(target):
+        return {"source": "cpp" if target.endswith("-pto") else "asc"}
     endings = ("hip", "hsaco", "s") if _is_amd(target) else ("cu", "cubin", "sass")
     return dict(zip(("source", "binary", "disassembly"), endings, strict=True))
 
@@ -19,6 +21,8 @@ def disassembler(target: str) -> list[str]:
     """The command that prints a file of the target's machine code."""
     if target == "cpu":
         raise ValueError("target cpu runs a program as traced, and has no disassembly")
+    if gives_source_only(target):
+        raise ValueError(f"target {target} gives source for the vendor's compiler, and has no disassembly")
     if _is_amd(target):
         if program := shutil.which("llvm-objdump-22") or shutil.which("llvm-objdump"):
             return [program, "--disassemble", "--symbolize-operands"]
@@ -40,6 +44,10 @@ def disassemble(kernel: _core.CompiledKernel) -> str:
     if done.returncode != 0:
         raise _core.DeviceError(f"{command[0]} cannot disassemble {kernel.name}: {done.stderr.strip()}")
     return done.stdout
+
+
+def gives_source_only(target: str) -> bool:
+    return "ascend950" in target
 
 
 def _is_amd(target: str) -> bool:

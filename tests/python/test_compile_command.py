@@ -200,6 +200,25 @@ def test_a_folder_gets_a_file_for_each_kernel_and_kind(output, tmp_path):
     assert sorted(os.listdir(tmp_path / "new/out")) == names
 
 
+@pytest.mark.parametrize(
+    ("words", "target", "file", "call"),
+    [
+        (["--target", "ascend950"], "ascend950", "gemm.asc", "MmadMx("),
+        (["--target", "ascend950", "--dialect", "ascendc"], "ascend950", "gemm.asc", "MmadMx("),
+        (["--target", "ascend950", "--dialect", "pto"], "ascend950-pto", "gemm.cpp", "TMATMUL_MX("),
+        (["--target", "ascend950-pto", "--dialect", "pto"], "ascend950-pto", "gemm.cpp", "TMATMUL_MX("),
+        (["--target", "sim:ascend950", "--dialect", "pto"], "sim:ascend950-pto", "gemm.cpp", "TMATMUL_MX("),
+        (["--dialect", "pto"], "ascend950-pto", "gemm.cpp", "TMATMUL_MX("),
+    ],
+)
+def test_a_dialect_picks_the_target_and_the_file(output, tmp_path, words, target, file, call):
+    output("gemm", "-a", "mxfp4", *words, "--emit", "report,source", "-o", "out/")
+    assert (tmp_path / "out/report.txt").read_text().startswith(f"{target}: 1 kernel")
+    source = (tmp_path / "out" / file).read_text()
+    assert call in source
+    assert 'extern "C" aclError microtile_gemm(' in source
+
+
 def test_a_header_takes_a_name(output):
     assert b"inline void halve(" in output(*SCALE, "--emit", "cpp", "--name", "halve", "--target", "cpu")
 
@@ -241,6 +260,11 @@ def test_a_failed_write_keeps_the_old_file(run, tmp_path, monkeypatch):
         ([*SCALE, "-m", "4"], 2, "are for operations"),
         ([*SCALE, "target=cpu"], 2, "--target cpu"),
         ([*SCALE, "--target", "sm80"], 2, "unknown target 'sm80'"),
+        ([*SCALE, "--dialect", "cuda"], 2, "unknown dialect 'cuda'"),
+        ([*SCALE, "--target", "sm90", "--dialect", "pto"], 2, "needs --target ascend950, got sm90"),
+        ([*SCALE, "--target", "ascend950-pto", "--dialect", "ascendc"], 2, "got ascend950-pto"),
+        ([*SCALE, "--dialect", "pto", "--emit", "binary"], 2, "has no binary"),
+        ([*SCALE, "--target", "ascend950", "--emit", "disassembly"], 2, "has no disassembly"),
         ([*SCALE, "--emit", "ptx"], 2, "unknown kind 'ptx'"),
         ([*SCALE, "--after", "nothing"], 2, "expand_copies"),
         ([*SCALE, "--after", "expand_copies", "--emit", "source"], 2, "--after needs --emit ir"),

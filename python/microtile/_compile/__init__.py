@@ -1,6 +1,6 @@
 """The `microtile compile` command."""
 
-from .arguments import parse_arguments
+from .arguments import parse_arguments, parse_target
 from .output import parse_kinds, write
 from .subjects import OPERATIONS, ProgramError, Shorthand, compile_function, compile_operation
 
@@ -12,5 +12,6 @@ __all__ = [
     "compile_operation",
     "parse_arguments",
     "parse_kinds",
+    "parse_target",
     "write",
 ]

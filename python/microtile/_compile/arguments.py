@@ -11,6 +11,7 @@ from .._frameworks import ELEMENT_TYPES, Array, Framework, register
 SCALED_TYPES = ("mxfp8", *FORMATS)
 
 _WORDS = {"none": None, "true": True, "false": False}
+_DIALECTS = {"ascendc": "ascend950", "pto": "ascend950-pto"}
 _SCALE_LAYOUTS = ("nvidia_128x4", "amd_32x8", "ascend_zz")
 _DENSE_OPTIONS = ("column_major", "fractal", "c0=N")
 _SCALED_OPTIONS = ("column_major", "fractal", *_SCALE_LAYOUTS, "axis=N", "no_global_scale")
@@ -29,6 +30,18 @@ class _Placeholders(Framework):
 
 _PLACEHOLDERS = _Placeholders()
 register(_core.Tensor, _PLACEHOLDERS)
+
+
+def parse_target(target: str | None, dialect: str | None) -> str:
+    """Each of Ascend's dialects is a target of its own."""
+    if dialect is None:
+        return "sm90" if target is None else target
+    if dialect not in _DIALECTS:
+        raise ValueError(f"unknown dialect {dialect!r}: expected one of {', '.join(_DIALECTS)}")
+    simulator, colon, hardware = ("ascend950" if target is None else target).rpartition(":")
+    if hardware not in ("ascend950", _DIALECTS[dialect]):
+        raise ValueError(f"--dialect {dialect} needs --target ascend950, got {target}")
+    return simulator + colon + _DIALECTS[dialect]
 
 
 def parse_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__, _core
-from .._disassembly import disassemble, suffixes
+from .._disassembly import disassemble, gives_source_only, suffixes
 from .subjects import Compiled
 
 _KINDS = ("report", "ir", "passes", "source", "binary", "disassembly", "cpp")
@@ -45,6 +45,10 @@ def write(
     """Everything is built before anything is written."""
     if compiled.target == "cpu" and (missing := [k for k in kinds if k not in ("report", "ir", "cpp")]):
         raise ValueError(f"target cpu runs a program as traced, and has no {missing[0]}: use --target sm90")
+    if gives_source_only(compiled.target) and "binary" in kinds:
+        raise ValueError(
+            f"target {compiled.target} has no binary: build --emit source with the vendor's compiler"
+        )
     if compiled.plan is not None and "cpp" in kinds:
         raise ValueError("--emit cpp takes FILE.py:FUNCTION: C++ calls the library's operations directly")
     parts = [
