@@ -3,6 +3,7 @@
 #include "kernels/grouped_gemm.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/hopper_tiles.hpp"
@@ -33,11 +34,32 @@ std::vector<GemmTiles> cpu_heights(GemmProblem problem, int num_cores) {
   return heights;
 }
 
+/// For bfloat16 rows and packed weights, if these tiles reach every core. On an H100, a tile takes as long to
+/// decode as to multiply by about 108 rows. Wider tiles, and clusters, were no faster.
+std::optional<GemmTiles> hopper_decoding_tiles(const GemmProblem& problem, int cores) {
+  constexpr int kWidth = 128;
+  constexpr int kDecodingRows = 108;
+  constexpr std::array kHeights = {8, 16, 32, 48, 64, 96, 128, 160, 192, 256};
+  if (type_of(problem.a) != DType::bfloat16 || !type_of(problem.b).is_scaled() ||
+      type_of(problem.out).is_scaled() || problem.precision == Precision::highest) {
+    return std::nullopt;
+  }
+  const auto time = [&](int height) {
+    return ceildiv(problem.total_rows, height) * (height + kDecodingRows);
+  };
+  const int height =
+      *std::min_element(kHeights.begin(), kHeights.end(), [&](int a, int b) { return time(a) < time(b); });
+  const std::int64_t strips = problem.total_matrices * ceildiv(problem.total_rows, height);
+  if (strips * ceildiv(shape_of(problem.b)[1], kWidth) < cores) return std::nullopt;
+  return with_hopper_pipeline(problem, {.m = height, .n = kWidth, .persistent = true});
+}
+
 GemmTiles hopper_tiles(const Queue& queue, const GemmProblem& problem) {
   note_terms(queue, problem);
   if (type_of(problem.a).is_scaled())
     queue.note("a is decoded to bfloat16 again for every tile: a dense bfloat16 a is faster");
-  GemmTiles tiles = choose_hopper_tiles(problem, queue.num_cores(), false);
+  const std::optional<GemmTiles> decoding = hopper_decoding_tiles(problem, queue.num_cores());
+  GemmTiles tiles = decoding ? *decoding : choose_hopper_tiles(problem, queue.num_cores(), false);
   // These serve tiles that end where the result does.
   tiles.backs_up = false;
   tiles.store_n = 0;

@@ -58,6 +58,8 @@ class Chooser {
     return tiles;
   }
 
+  std::optional<GemmTiles> size(const GemmTiles& shape) const { return with_pipeline(shape); }
+
  private:
   static bool streams(const GemmTiles& tiles) { return tiles.m <= kStreamingRows; }
 
@@ -167,6 +169,10 @@ class Chooser {
 };
 
 }  // namespace
+
+std::optional<GemmTiles> with_hopper_pipeline(const GemmProblem& problem, const GemmTiles& shape) {
+  return Chooser(problem, 1).size(shape);
+}
 
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores, bool may_split_k) {
   return Chooser(problem, cores).choose(may_split_k);

@@ -8,4 +8,7 @@ namespace microtile::kernels {
 /// `may_split_k`.
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores, bool may_split_k = true);
 
+/// `shape` with the step along K and the stages that suit it, if it fits.
+std::optional<GemmTiles> with_hopper_pipeline(const GemmProblem& problem, const GemmTiles& shape);
+
 }  // namespace microtile::kernels

@@ -212,7 +212,7 @@ def test_one_launch_and_no_scratch(target):
     assert plan.scratch_bytes == 0
 
 
-@pytest.mark.parametrize("rows", [16384])
+@pytest.mark.parametrize("rows", [64, 256, 16384])
 def test_hopper_kernels_assemble_cleanly(rows):
     check_assembles_cleanly(explain(BF16, "mxfp4", rows, "sm90"))
 
