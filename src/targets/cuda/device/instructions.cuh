@@ -155,6 +155,7 @@ DEVICE void store_shared_words(const u32 (&words)[4], Pointer to) {
   MT_IF("ld.global." type " " registers ", [%4]") \
       : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(from), "r"(u32(inside))
 #define MT_LOAD_CONSTANT(type, registers) asm(MT_LOAD(type, registers))
+#define MT_LOAD_WITH_LINE(type, registers) MT_LOAD_CONSTANT("L2::128B." type, registers)
 #define MT_LOAD_ORDERED(type, registers) asm volatile(MT_LOAD(type, registers) : "memory")
 #define MT_STORE(type, registers)                                                                        \
   asm volatile(MT_IF("st.global." type " [%4], " registers)::"r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), \
@@ -164,7 +165,11 @@ DEVICE void store_shared_words(const u32 (&words)[4], Pointer to) {
 // Equal loads from a constant array may be merged and moved.
 template <int Width, bool Constant>
 DEVICE void load_global_words(u32 (&w)[4], Pointer from, bool inside) {
-  if constexpr (Constant) {
+  if constexpr (Constant && Width < 4) {
+    // These are too narrow for asynchronous copies, so a thread waits for them. The rest of the line mostly
+    // comes next, and then from L2.
+    MT_WIDTHS(MT_LOAD_WITH_LINE);
+  } else if constexpr (Constant) {
     MT_WIDTHS(MT_LOAD_CONSTANT);
   } else {
     MT_WIDTHS(MT_LOAD_ORDERED);
