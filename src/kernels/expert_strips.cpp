@@ -1,5 +1,6 @@
 #include "kernels/expert_strips.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace microtile::kernels {
@@ -8,7 +9,9 @@ namespace {
 namespace T = language;
 using T::Expr;
 
-constexpr int kCheckpointSpacing = 4;
+/// Each checkpoint holds two registers for the life of a block.
+constexpr int kMostCheckpoints = 8;
+constexpr int kLeastSpacing = 4;
 
 Expr choose(const char* name, const Expr& condition, const Expr& then_value, const Expr& else_value) {
   return T::let(name, T::if_then_else(condition, then_value, else_value));
@@ -25,10 +28,12 @@ Expr Experts::strips_between(const Expr& row, const Expr& end_row) const {
   return T::ceildiv(T::max(end_row - row, 0), strip_rows);
 }
 
-CountedStrips::CountedStrips(Experts experts) : experts_(std::move(experts)) {
+CountedStrips::CountedStrips(Experts experts)
+    : experts_(std::move(experts)),
+      spacing_(std::max(static_cast<int>(experts_.capacity) / kMostCheckpoints, kLeastSpacing)) {
   Cursor cursor{0, 0, 0};
   for (int expert = 0; expert < experts_.capacity; ++expert) {
-    if (expert % kCheckpointSpacing == 0) checkpoints_.push_back(cursor);
+    if (expert % spacing_ == 0) checkpoints_.push_back(cursor);
     cursor = next(cursor);
   }
   count_ = T::let("strips", cursor.number + experts_.strips_between(cursor.row, experts_.rows));
@@ -58,7 +63,7 @@ Strips CountedStrips::find(const Expr& number) const {
   };
   for (std::size_t index = 1; index < checkpoints_.size(); ++index) move_up_to(checkpoints_[index]);
   Cursor cursor = found;
-  for (int step = 0; step < kCheckpointSpacing; ++step) {
+  for (int step = 0; step < spacing_; ++step) {
     cursor = next(cursor);
     move_up_to(cursor);
   }

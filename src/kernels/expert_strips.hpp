@@ -5,6 +5,7 @@
 // offsets hold.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "microtile/language.hpp"
@@ -57,6 +58,7 @@ class CountedStrips {
   Cursor next(const Cursor& at) const;
 
   Experts experts_;
+  int spacing_;
   std::vector<Cursor> checkpoints_;
   language::Expr count_;
 };

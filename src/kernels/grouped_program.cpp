@@ -14,13 +14,16 @@ namespace T = language;
 using T::Buffer;
 using T::Expr;
 
-/// With more, the unrolled sum takes long to compile, and longer to run than gaps between strips cost.
-constexpr int kMostCountedExperts = 32;
+/// With more, the unrolled sum takes too long to compile.
+constexpr int kMostCountedExperts = 128;
+/// With fewer rows than one for this many experts, a search leaves hardly a gap, and starts sooner.
+constexpr int kExpertsPerSearchedRow = 4;
 
 struct GroupedProgram : GemmTile {
   Buffer offsets;
   std::vector<GemmTiles> heights;
   std::int64_t capacity;
+  bool counts;
 
   Experts experts() const { return {offsets, capacity, a.shape(1), tiles.block_rows()}; }
 
@@ -38,7 +41,7 @@ struct GroupedProgram : GemmTile {
       for (const Expr& tile : T::Persistent(block[0], strips.count() * across(), resident))
         compute_tile(tile);
     };
-    if (tiles.persistent && capacity <= kMostCountedExperts) {
+    if (counts) {
       const T::Kernel block = declare(CountedStrips::most(experts()));
       walk(block, CountedStrips(experts()));
     } else {
@@ -76,12 +79,15 @@ void launch_grouped_gemm(const Queue& queue, const GroupedProblem& problem,
                          const std::vector<GemmTiles>& heights) {
   const TileRecipe recipe(problem, heights.back());
   const auto capacity = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(problem.offsets.shape()[0]));
-  std::string text = fmt::format("{} experts<={}", recipe.describe(), capacity);
+  const bool counts = recipe.tiles.persistent && capacity <= kMostCountedExperts &&
+                      shape_of(problem.a)[1] * kExpertsPerSearchedRow > capacity;
+  std::string text =
+      fmt::format("{} experts<={} strips={}", recipe.describe(), capacity, counts ? "counted" : "searched");
   for (std::size_t index = 0; index + 1 < heights.size(); ++index)
     text += fmt::format("{}{}x{}", index == 0 ? " shorter=" : ",", heights[index].m, heights[index].k);
 
-  const auto body = [recipe, heights, capacity](std::span<const Buffer> x) {
-    GroupedProgram{{recipe, x[0], x[1], x[2], x[3], x[4], x[5]}, x[6], heights, capacity}.trace();
+  const auto body = [recipe, heights, capacity, counts](std::span<const Buffer> x) {
+    GroupedProgram{{recipe, x[0], x[1], x[2], x[3], x[4], x[5]}, x[6], heights, capacity, counts}.trace();
   };
   queue.launch({"grouped_gemm", std::move(text), body}, {{"a", problem.a},
                                                          {"b", problem.b},

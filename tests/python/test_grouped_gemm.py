@@ -110,6 +110,18 @@ def test_random_routing(target, rng, experts, rows):
         assert_equal(run(target, a, b, offsets), expected(a, b, offsets), f"offsets {offsets}")
 
 
+@on("sm90")
+@pytest.mark.parametrize("b_type", ["mxfp4", "nvfp4", "mxfp6_e2m3", "mxfp8_e4m3"])
+@pytest.mark.parametrize("mean", [2, 8, 20, 36, 45, 70, 100, 130, 160, 215])
+def test_enough_tiles_for_every_core(target, rng, b_type, mean):
+    a, b = operands.random(rng, BF16, (12 * mean, 576)), operands.random(rng, b_type, (12, 1544, 576))
+    offsets, bias = (
+        ends(rng.multinomial(len(a), rng.dirichlet([1] * 12))),
+        operands.random(rng, BF16, (12, 1544)),
+    )
+    assert_close(run(target, a, b, offsets, bias=bias), expected(a, b, offsets, bias))
+
+
 @on("cpu")
 def test_every_height(target, rng):
     a, b = operands.grid(rng, F32, (300, 32)), operands.grid(rng, "mxfp4", (2, 8, 32))
@@ -119,7 +131,7 @@ def test_every_height(target, rng):
 
 
 @on("sim:sm90", "sm90")
-@pytest.mark.parametrize("experts", [1, 32, 64])
+@pytest.mark.parametrize("experts", [1, 32, 256])
 def test_offsets_in_and_out_of_order(target, rng, experts):
     """On a GPU, few experts are counted and many are searched."""
     a, b = operands.grid(rng, BF16, (60, 64)), operands.grid(rng, "mxfp4", (experts, 16, 64))
