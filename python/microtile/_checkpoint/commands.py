@@ -11,7 +11,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import conventions, quantizing, reports, saving
+from . import architecture, conventions, quantizing, reports, saving
+from .conventions.compressed_tensors import transformers_limit
+from .entries import Decoded
 from .loading import Contents, load, survey
 
 _DAMAGED = 1
@@ -133,7 +135,7 @@ def quantize(
 
     report = reports.errors(plan)
     if output is not None:
-        report["output"] = reports.written(survey(output))
+        report["output"] = _written(output)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -146,6 +148,9 @@ def convert(
     model: _Model,
     output: Annotated[Path, Argument(help="The folder to write.")],
     convention: Annotated[str, Option("--convention", "--to", help=_CONVENTIONS)] = "compressed-tensors",
+    dense_embeddings: Annotated[
+        bool, Option("--dense-embeddings", help="Decode packed embeddings, as MLX has, to bfloat16.")
+    ] = False,
     max_shard_size: _ShardSize = None,
     overwrite: _Overwrite = False,
     revision: _Revision = None,
@@ -156,17 +161,38 @@ def convert(
     checkpoint = load(model, revision=revision)
     if not checkpoint._contents.scaled:
         raise ValueError(f"{model} has no block-scaled weights: microtile quantize makes them")
+    for entry in checkpoint._contents.scaled:
+        if dense_embeddings and architecture.is_embedding(entry.name):
+            checkpoint._contents.entries[entry.name] = Decoded(entry.name, entry.data, entry)
     with _progress("converting", checkpoint._contents) as track:
         changed = saving.write(
             output, checkpoint, convention, max_shard_size=max_shard_size, overwrite=overwrite, track=track
         )
     for (wanted, declared), count in changed.items():
-        print("microtile:", saving.describe_change(wanted, declared, count), file=sys.stderr)
-    report = reports.written(survey(output))
+        _note(saving.describe_change(wanted, declared, count))
+    if checkpoint.convention == "gguf":
+        _note("the tensors keep GGUF's names and have no model's config, so transformers cannot load them")
+    report = _written(output)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         reports.print_written(report)
+
+
+def _written(output: Path) -> reports.Report:
+    """Reads the headers back, and warns of what transformers would misread."""
+    contents = survey(output)
+    contents.damage.raise_first()
+    if contents.convention == "compressed-tensors":
+        model_type = contents.config.get("model_type")
+        for limit in dict.fromkeys(transformers_limit(entry, model_type) for entry in contents.scaled):
+            if limit is not None:
+                _note(f"transformers 5.27 {limit}")
+    return reports.written(contents)
+
+
+def _note(message: str) -> None:
+    print("microtile:", message, file=sys.stderr)
 
 
 def _items(text: str) -> list[str]:

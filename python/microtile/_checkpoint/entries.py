@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from .._frameworks import Array
+from .._ops import dequantize
 from .._scaled_tensor import ScaledTensor
 from . import numerics
 from .storage import DTYPES, REALS, Stored
@@ -107,13 +108,8 @@ class Scaled(Entry):
     def _wrap(self, data: Array, scales: Array, holder: Stored, layout: str = "row_major") -> ScaledTensor:
         factor = None if self.factor is None else self._multiplier(self.factor)
         tensor = ScaledTensor(data, scales, self.format, self.shape, global_scale=factor, scale_layout=layout)
-        # A swizzle's padding may hold anything.
-        scales = tensor.with_scale_layout("row_major").scales
-        last_valid = 0x7E if self.format == "nvfp4" else 0xFE
-        if numerics.largest_magnitude(scales) > last_valid:
-            where = np.unravel_index(np.argmax(scales > last_valid), scales.shape)
-            kind = "NaN" if scales[where] & 0x7F == 0x7F else "negative"
-            raise holder.error(f"has a {kind} scale at {list(map(int, where))}")
+        if complaint := bad_scale(tensor):
+            raise holder.error(complaint)
         return tensor
 
 
@@ -167,6 +163,19 @@ class Packed(Scaled):
 
 
 @dataclass
+class Decoded(Dense):
+    """A packed weight as bfloat16, which is exact unless it has a tensor factor."""
+
+    packed: Scaled
+
+    def __post_init__(self) -> None:
+        self.shape = self.packed.shape
+
+    def read(self) -> Array:
+        return dequantize(self.packed.read(), "bfloat16")
+
+
+@dataclass
 class PlainFp8(Entry):
     """An FP8 matrix with real scales, as mixed checkpoints have. No format holds it, so it is widened."""
 
@@ -212,3 +221,14 @@ def finite_magnitude(stored: Stored, values: Array) -> float:
     if not math.isfinite(largest):
         raise stored.error(f"holds {'NaN' if math.isnan(largest) else 'an infinity'}")
     return largest
+
+
+def bad_scale(q: ScaledTensor) -> str | None:
+    """A complaint of the first scale that is NaN or negative."""
+    # A swizzle's padding may hold anything.
+    scales = q.with_scale_layout("row_major").scales
+    last_valid = 0x7E if q.format == "nvfp4" else 0xFE
+    if numerics.largest_magnitude(scales) <= last_valid:
+        return None
+    where = np.unravel_index(np.argmax(scales > last_valid), scales.shape)
+    return f"has a {'NaN' if scales[where] & 0x7F == 0x7F else 'negative'} scale at {list(map(int, where))}"

@@ -118,7 +118,7 @@ class Shards:
                 raise ValueError(f"the stored name {name!r} is already taken")
             self._shard_of[name] = self._count
             # This copies a view of a mapped file, which would keep all of that file's pages resident.
-            self._pending[name] = np.require(array, requirements="CW")
+            self._pending[name] = np.require(array, requirements=("C", "W"))
         self._pending_bytes += nbytes
         self.total_bytes += nbytes
 

@@ -20,7 +20,7 @@ from .._scaled_tensor import ScaledTensor
 from . import architecture, conventions, numerics, output
 from .conventions import gpt_oss
 from .conventions.base import FP8_CACHE, Layers, Scheme, Writer
-from .entries import Dense, Entry, Scaled
+from .entries import Dense, Entry, Scaled, bad_scale
 from .loading import Checkpoint, Contents
 from .locating import side_files
 from .storage import DTYPES
@@ -28,7 +28,7 @@ from .storage import DTYPES
 _MAX_SHARD_BYTES = 5 * 10**9
 _MIN_SHARD_BYTES = 200 * 10**6
 _CACHE_SCALE = re.compile(r"(.*?)(?:\.[kv]_proj)?\.([kv])_scale")
-_STORABLE = {np.dtype(dtype) for dtype in DTYPES.values()}
+_STORABLE = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
 
 def canonical_format(format: str) -> str:
@@ -61,6 +61,8 @@ class Model:
     def add_dense(self, name: str, array: Array) -> None:
         if array.dtype not in _STORABLE:
             raise TypeError(f"{name!r} has dtype {array.dtype}, which safetensors cannot hold")
+        if conventions.is_part(name, _STORABLE[array.dtype]):
+            raise ValueError(f"{name!r} would be read as part of a quantized weight: pass a ScaledTensor")
         if name.endswith(".weight") and array.ndim == 2:
             self.layers.dense.append(architecture.module_of(name))
         if self.layers.has_fp8_cache and (match := _CACHE_SCALE.fullmatch(name)):
@@ -80,6 +82,8 @@ class Model:
         is_uncalibrated = wanted == "nvfp4" and input_factor is None
         activation = self._writer.activation_for(q.format, "" if is_uncalibrated else wanted)
         parts = self._writer.parts(name, q, _factor(name, q), input_factor if activation == "nvfp4" else None)
+        if complaint := bad_scale(q):
+            raise ValueError(f"{name!r} {complaint}")
         self.shards.add(parts)
         self.layers.packed.setdefault(Scheme(q.format, activation), []).append(architecture.module_of(name))
         return activation

@@ -34,6 +34,9 @@ class Settings:
         where = Settings({}, file, keys)
         try:
             values = json.loads(text)
+        except json.JSONDecodeError as error:
+            found = repr(error.doc[error.pos :][:20]) if error.doc[error.pos :] else "the end of the text"
+            raise CheckpointError(f"{where} is not valid JSON: {error}, at {found}") from error
         except (ValueError, RecursionError) as error:
             raise CheckpointError(f"{where} is not valid JSON: {error}") from error
         if not isinstance(values, dict):

@@ -7,7 +7,7 @@ import math
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,10 @@ class Stored:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self.offset + self.nbytes > self.file.size
+
     def bytes(self) -> Array:
         return np.frombuffer(self.file.map(), np.uint8, self.nbytes, self.offset)
 
@@ -148,10 +152,10 @@ class Store:
             return
         listed = {name for names in shards.values() for name in names}
         for shard, names in shards.items():
-            self.read_file(folder / shard, names, elsewhere=listed.difference(names))
+            self.read_file(folder / shard, names, listed)
 
-    def read_file(self, path: Path, promised: Iterable[str] = (), elsewhere: Iterable[str] = ()) -> None:
-        """`promised` are the tensors that an index puts in this file, and `elsewhere` those in others."""
+    def read_file(self, path: Path, promised: Iterable[str] = (), listed: Container[str] = ()) -> None:
+        """`promised` are the tensors that an index puts in this file, and `listed` all that it has."""
         promised = sorted(promised)
         try:
             file = File.at(path)
@@ -163,23 +167,18 @@ class Store:
             return
 
         self.metadata |= {key: (file, value) for key, value in metadata.items()}
-        for name in sorted(tensors.keys() - elsewhere):
+        for name in sorted({name for name in tensors if name not in listed} | (tensors.keys() & promised)):
             self.add(tensors[name])
-        self.lose_truncated(file, tensors.values())
+        in_order = sorted(tensors.values(), key=lambda stored: stored.offset)
+        self.lose_truncated(file, [stored.name for stored in in_order if stored.is_cut_off])
         for name in promised:
             if name not in tensors:
                 self.lose([name], CheckpointError(f"{path}: {name!r} is missing, though {INDEX} lists it"))
 
-    def lose_truncated(self, file: File, tensors: Iterable[Stored]) -> None:
-        ends = {stored.name: stored.offset + stored.nbytes for stored in tensors}
-        if cut := sorted((name for name, end in ends.items() if end > file.size), key=ends.__getitem__):
-            self.lose(
-                cut,
-                CheckpointError(
-                    f"{file.path} is truncated: it has {file.size} of {ends[cut[-1]]} bytes, which cuts off "
-                    f"{_first_of(cut)}"
-                ),
-            )
+    def lose_truncated(self, file: File, cut: list[str]) -> None:
+        if cut:
+            complaint = f"is truncated: it ends after {file.size} bytes, which cuts off {_first_of(cut)}"
+            self.lose(cut, CheckpointError(f"{file.path} {complaint}"))
 
 
 def _first_of(names: list[str]) -> str:
@@ -211,7 +210,7 @@ def _read_header(file: File) -> tuple[dict[str, Stored], dict[str, str]]:
     except SafetensorError as error:
         if "not fully covered" in str(error) or "MetadataIncompleteBuffer" in str(error):
             tensors, metadata = parse()
-            if any(stored.offset + stored.nbytes > file.size for stored in tensors.values()):
+            if any(stored.is_cut_off for stored in tensors.values()):
                 return tensors, metadata
         if length == int.from_bytes(b"version ", "little"):
             raise CheckpointError(f"{file.path} is a Git LFS pointer: run git lfs pull") from error

@@ -1,9 +1,10 @@
 """One module for each tool's convention. Names alone do not tell them apart, so the config decides."""
 
+from ..architecture import module_of
 from ..settings import Settings
 from ..storage import Store
 from . import compressed_tensors, gpt_oss, mlx, modelopt, torchao
-from .base import Reader, Writer
+from .base import CODE_DTYPES, Reader, Writer
 
 WRITERS: dict[str, Writer] = {
     writer.convention: writer for writer in (compressed_tensors.Output(), modelopt.Output(), gpt_oss.Output())
@@ -66,11 +67,18 @@ def refuse_extra_terms(store: Store) -> None:
             raise stored.error(f"is {term}, which is not supported")
 
 
+def is_part(name: str, dtype: str | None) -> bool:
+    """Whether a tensor holds codes or scales, which would pass for weights if they were handed out."""
+    is_coded = name.endswith(".weight") and dtype in CODE_DTYPES
+    return is_coded or name.rpartition(".")[2] in _PARTS
+
+
 def refuse_leftovers(store: Store, config: Settings, convention: str | None) -> None:
-    """Codes that were handed out as a dense tensor would pass for weights."""
-    leftovers = [stored for _, stored in store.stems(*(f".{part}" for part in _PARTS))]
-    leftovers += [stored for stem, stored in store.stems(".scales") if f"{stem}.weight" in store.tensors]
-    for stored in leftovers:
+    for stored in store.tensors.values():
+        # Where nothing speaks of scales, a weight of bytes or of FP8 is what it seems.
+        may_be_coded = convention is not None or f"{module_of(stored.name)}.scales" in store.tensors
+        if not is_part(stored.name, stored.dtype if may_be_coded else None):
+            continue
         if convention is not None:
             raise stored.error(f"is part of a quantized weight, but not of one that {convention} describes")
         lack = "has no quantization_config" if config.file.exists() else "is missing"

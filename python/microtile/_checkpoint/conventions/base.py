@@ -13,6 +13,7 @@ from ..._scaled_tensor import ScaledTensor
 from ..entries import Entry
 from ..storage import Store, Stored
 
+CODE_DTYPES = ("U8", "U32", "F8_E4M3")
 FP8_CACHE = "FP8"
 """A KV cache of E4M3 under one calibrated scale, which is the kind that both writers can declare."""
 
@@ -32,7 +33,7 @@ class Reader(ABC):
 
 def quantized_modules(store: Store, *suffixes: str) -> Iterator[tuple[str, Stored]]:
     """Those with one of the suffixes, or with a weight of codes, whose scales may have been lost."""
-    coded = {stem: part for stem, part in store.stems(".weight") if part.dtype in ("U8", "U32", "F8_E4M3")}
+    coded = {stem: part for stem, part in store.stems(".weight") if part.dtype in CODE_DTYPES}
     return iter((dict(store.stems(*suffixes)) | coded).items())
 
 

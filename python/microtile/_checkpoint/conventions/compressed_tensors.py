@@ -9,7 +9,7 @@ import numpy as np
 from ..._frameworks import Array
 from ..._scaled_tensor import ScaledTensor
 from .. import architecture, numerics
-from ..entries import Entry, Packed, PlainFp8
+from ..entries import Entry, Packed, PlainFp8, Scaled
 from ..errors import CheckpointError
 from ..settings import Settings
 from ..storage import Store, Stored
@@ -211,3 +211,14 @@ def _arguments(format: str, *, dynamic: bool) -> dict[str, Any]:
         "dynamic": "local" if dynamic and is_two_level else dynamic,
         "scale_dtype": "torch.float8_e4m3fn" if is_two_level else "torch.uint8",
     }
+
+
+def transformers_limit(entry: Scaled, model_type: str | None) -> str | None:
+    """What stock transformers does wrong with such a weight, though the convention allows it."""
+    if architecture.is_stored_k_first(entry.name, model_type):
+        return "cannot load packed Conv1D layers: load the model with microtile.torch"
+    if architecture.is_embedding(entry.name) and entry.format != "mxfp8_e4m3":
+        return "cannot load packed embeddings: microtile convert --dense-embeddings decodes them"
+    if ".experts." in entry.name and entry.format in ("nvfp4", "mxfp8_e4m3"):
+        return f"misreads experts of {entry.format} as it fuses them, and reads those of mxfp4 rightly"
+    return None

@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..._frameworks import Array
 from ..._scaled_tensor import ScaledTensor
@@ -79,43 +82,44 @@ def read(path: Path, store: Store) -> list[Entry]:
 def _read_file(file: File, num_files: int, store: Store) -> None:
     import gguf
 
-    class Header(gguf.GGUFReader):
-        """Stops short of the data, where a truncated file would fail without naming a tensor."""
+    cut: list[str] = []
+
+    class Reader(gguf.GGUFReader):
+        """The library reads past the end of a file unawares, and then fails without naming a tensor."""
+
+        def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
+            if offset + int(count) * np.dtype(dtype).itemsize > file.size:
+                raise EOFError("it ends within its header")
+            return super()._get(offset, dtype, count, override_order)
 
         def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
-            self.descriptions = fields
-
-        def _get(self, offset: int, dtype: Array, count: int = 1, override_order: Array = None) -> Array:
-            values = super()._get(offset, dtype, count, override_order)
-            if len(values) < count:
-                raise ValueError("it ends within its header")
-            return values
+            whole = []
+            for field in fields:
+                try:
+                    super()._build_tensors(start_offs, [field])
+                    whole += self.tensors
+                except EOFError:
+                    cut.append(field.name)
+                except ValueError as error:
+                    raise ValueError(f"{field.name!r}: {error}") from error
+            self.tensors = whole
 
     store.files.append(file)
-    tensors = []
     try:
-        header = Header(file.path)
-        if header.endianess != gguf.GGUFEndian.LITTLE:
-            raise ValueError("it is big-endian")
-        for description in header.descriptions:
-            *_, dimensions, code, offset = description.parts
-            kind = gguf.GGMLQuantizationType(code[0])
-            shape = tuple(reversed(dimensions.tolist()))
-            record_size, record_bytes = gguf.GGML_QUANT_SIZES[kind]
-            if math.prod(shape[-1:]) % record_size:
-                raise ValueError(f"{description.name!r} has shape {list(shape)}, off {kind.name}'s blocks")
-            nbytes = math.prod(shape) // record_size * record_bytes
-            start = int(header.data_offset) + int(offset[0])
-            tensors.append(Stored(description.name, kind.name, shape, file, start, nbytes))
-    except (ValueError, KeyError, OverflowError) as error:
+        reader = Reader(file.path)
+    except (EOFError, KeyError, ValueError) as error:
         raise CheckpointError(f"{file.path} cannot be read as GGUF: {error}") from error
-
-    count = header.get_field("split.count")
+    if reader.endianess != gguf.GGUFEndian.LITTLE:
+        raise CheckpointError(f"{file.path} is big-endian, which is not supported")
+    count = reader.get_field("split.count")
     if count is not None and count.contents() not in (0, num_files):
         raise CheckpointError(
             f"{file.path} is one of {count.contents()} files, which must keep names such as "
             f"model-00001-of-{count.contents():05}.gguf"
         )
-    for stored in tensors:
-        store.add(stored)
-    store.lose_truncated(file, tensors)
+    for tensor in reader.tensors:
+        shape = tuple(reversed(tensor.shape.tolist()))
+        store.add(
+            Stored(tensor.name, tensor.tensor_type.name, shape, file, tensor.data_offset, tensor.n_bytes)
+        )
+    store.lose_truncated(file, cut)

@@ -12,7 +12,7 @@ from .. import architecture, numerics
 from ..entries import Entry, Packed, PlainFp8
 from ..settings import Settings
 from ..storage import Store, Stored
-from .base import FP8_CACHE, Layers, Reader, Scheme, Writer, quantized_modules, typed_parts
+from .base import CODE_DTYPES, FP8_CACHE, Layers, Reader, Scheme, Writer, quantized_modules, typed_parts
 
 SECOND_CONFIG = "hf_quant_config.json"
 
@@ -65,7 +65,7 @@ class Input(Reader):
         return iter(
             [
                 *quantized_modules(store, ".weight_scale_2", ".weight_scale"),
-                *((name, part) for name, part in stacks.items() if part.dtype in ("U8", "F8_E4M3")),
+                *((name, part) for name, part in stacks.items() if part.dtype in CODE_DTYPES),
             ]
         )
 

@@ -1,0 +1,93 @@
+"""Stock transformers loads what the commands and `save` write."""
+
+import numpy as np
+import pytest
+
+import checkpoint_files as cf
+import microtile as mt
+import oracle
+from microtile._cli import main
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("compressed_tensors")
+
+TOKENS = torch.arange(12)[None]
+
+
+def load_stock(folder, **options):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, output_loading_info=True, **options
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def dequantized(checkpoint, name):
+    return torch.tensor(mt.dequantize(checkpoint[name])).bfloat16()
+
+
+def assert_runs_our_weights(folder):
+    checkpoint, model = mt.load(folder), load_stock(folder)
+    with torch.no_grad():
+        assert model(TOKENS).logits.isfinite().all()  # The first call decompresses.
+    packed = [name for name, tensor in checkpoint.items() if isinstance(tensor, mt.ScaledTensor)]
+    assert packed
+    for name in packed:
+        # The library divides by NVFP4's factor, which may move a value across a tie of bfloat16.
+        tolerance = 2**-7 if checkpoint[name].format == "nvfp4" else 0
+        torch.testing.assert_close(
+            model.get_parameter(name), dequantized(checkpoint, name), rtol=tolerance, atol=0
+        )
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp8"])
+def test_quantized(rng, tmp_path, format):
+    paths = [str(cf.dense(rng).write(tmp_path / "in")), str(tmp_path / "out")]
+    assert main(["quantize", *paths, "-f", format, "--ignore", "o_proj", "--max-shard-size", "8kB"]) == 0
+    assert_runs_our_weights(tmp_path / "out")
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "mxfp8_e4m3"])
+def test_converted_with_quantized_inputs_and_cache(rng, tmp_path, format):
+    files = cf.modelopt(rng, format)
+    files.other_json["hf_quant_config.json"]["quantization"]["kv_cache_quant_algo"] = "FP8"
+    files.stored |= {name: np.array(0.5, np.float32) for name in (f"{cf.K}.k_scale", f"{cf.V}.v_scale")}
+    assert main(["convert", str(files.write(tmp_path / "in")), str(tmp_path / "out")]) == 0
+    assert_runs_our_weights(tmp_path / "out")
+
+
+def test_converted_from_mlx_with_its_tied_embeddings(rng, tmp_path, capsys):
+    files = cf.mlx(rng, "mxfp4")
+    q = cf.scaled(rng, (40, 64), "mxfp4")
+    files.stored |= {cf.EMBEDDING: q.data.view(np.uint32), "model.embed_tokens.scales": q.scales}
+    assert main(["convert", str(files.write(tmp_path / "in")), str(tmp_path / "packed")]) == 0
+    assert "--dense-embeddings" in capsys.readouterr().err
+    assert main(["convert", str(tmp_path / "packed"), str(tmp_path / "out"), "--dense-embeddings"]) == 0
+    assert capsys.readouterr().err == ""
+    np.testing.assert_array_equal(oracle.values(mt.load(tmp_path / "out")[cf.EMBEDDING]), oracle.values(q))
+    assert_runs_our_weights(tmp_path / "out")
+
+
+def test_saved_with_mixed_formats(rng, tmp_path):
+    tensors = cf.dense(rng).stored
+    for module, format in {cf.Q: "nvfp4", cf.K: "nvfp4", cf.UP: "mxfp4", cf.DOWN: "mxfp8"}.items():
+        tensors[f"{module}.weight"] = mt.quantize(tensors[f"{module}.weight"], format)
+    mt.save(tmp_path, tensors, config=cf.LLAMA)
+    assert_runs_our_weights(tmp_path)
+
+
+def test_gpt_oss(tmp_path):
+    sizes = {key: value for key, value in cf.LLAMA.items() if type(value) is int}
+    config = transformers.GptOssConfig(**sizes, num_local_experts=3, num_experts_per_tok=2)
+    torch.manual_seed(0)
+    dense = transformers.GptOssForCausalLM(config).bfloat16()
+    dense.save_pretrained(tmp_path / "in")
+    paths = [str(tmp_path / "in"), str(tmp_path / "out")]
+    assert main(["quantize", *paths, "-f", "mxfp4", "--convention", "gpt-oss"]) == 0
+
+    model = load_stock(tmp_path / "out", quantization_config=transformers.Mxfp4Config(dequantize=True))
+    for name in (f"{cf.LAYER}mlp.experts.{part}_proj" for part in ("gate_up", "down")):
+        assert torch.equal(model.get_parameter(name).mT, dequantized(mt.load(tmp_path / "out"), name))
+        error = model.get_parameter(name) - dense.get_parameter(name)
+        assert error.norm() < 0.15 * dense.get_parameter(name).norm()
