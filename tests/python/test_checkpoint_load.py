@@ -262,6 +262,7 @@ def test_a_hub_name_fetches_one_copy_of_the_weights(rng, hub, shards):
     q = cf.scaled(rng, (4, 32), "mxfp4")
     cf.write_gguf(hub / "m[4].gguf", {"w": cf.ggml_records(q)})
 
+    Path("owner/model-nvfp4").mkdir(parents=True)
     checkpoint = mt.load("owner/model", revision="v1")
     assert_loads(checkpoint, files.expected)
     assert {path.name for path in checkpoint.path.iterdir()} == needed
@@ -278,7 +279,6 @@ def test_what_is_not_there(hub):
         "owner/model/a.gguf": "has no 'a.gguf'",
         Path("owner/model"): "no file or folder 'owner/model'$",
         "./model": "no file or folder './model'$",
-        "repository/typo": "no file or folder 'repository/typo'$",
         "a.safetensors": "no file or folder 'a.safetensors'$",
         "": "no file or folder ''$",
         "repository": "holds no safetensors or GGUF files",

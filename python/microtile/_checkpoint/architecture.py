@@ -7,9 +7,9 @@ from .entries import Entry, Scaled
 from .errors import CheckpointError
 from .settings import Settings
 
-_EMBEDDING = re.compile(r".*embed.*|(.*_)?emb|wte|wpe|shared|relative_attention_bias")
+_EMBEDDING = re.compile(r".*embed.*|(.*_)?embd?|wte|wpe|shared|relative_attention_bias")
 _HEADS = ("lm_head", "output", "score", "classifier")
-_ROUTERS = ("gate", "router", "shared_expert_gate")
+_ROUTERS = ("gate", "router", "shared_expert_gate", "ffn_gate_inp")
 
 # Layers that read one input. Servers fuse each set into one product, which has one tensor factor.
 _FUSED = (

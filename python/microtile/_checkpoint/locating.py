@@ -40,7 +40,7 @@ def _may_be_hub_name(name: str) -> bool:
     parts = name.split("/")
     if not all(part and part[0] not in ".~" for part in parts):
         return False
-    return not (name.endswith(_READABLE) and len(parts) < 3) and not Path(parts[0]).is_dir()
+    return not (name.endswith(_READABLE) and len(parts) < 3)
 
 
 def _download(repository: str, inside: str, revision: str | None) -> Path:

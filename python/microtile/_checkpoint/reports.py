@@ -192,6 +192,8 @@ def plot_errors(report: Report, path: Path) -> None:
     axes.set_ylabel("relative L2 error")
     if any(recipe["error"] for recipe in report["recipes"]):
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "2346" else "")
     axes.grid(which="both", alpha=0.3)
     figure.legend(loc="outside right upper")
     figure.savefig(path, dpi=150)

@@ -35,7 +35,7 @@ def writer_for(convention: str) -> Writer:
 
 
 def reader_for(config: Settings, store: Store) -> Reader | None:
-    if "bits" in config.section("quantization").values:
+    if isinstance(config.values.get("quantization"), dict) and "bits" in config.values["quantization"]:
         return mlx.Input(config.section("quantization"))
     settings = (
         config.section("quantization_config")

@@ -48,11 +48,11 @@ class OtherQuantized(Entry):
     def read(self) -> Array:
         import gguf
 
-        rows = self.data.bytes().reshape(math.prod(self.shape[:-1]), -1)
         try:
+            rows = self.data.bytes().reshape(math.prod(self.shape[:-1]), -1)
             return gguf.dequantize(rows, gguf.GGMLQuantizationType[self.type]).reshape(self.shape)
-        except NotImplementedError as error:
-            raise self.data.error(f"is {self.type}, which the gguf library cannot decode") from error
+        except (NotImplementedError, ValueError) as error:
+            raise self.data.error(f"is {self.type}, and the gguf library cannot decode it: {error}") from error
 
 
 def read(path: Path, store: Store) -> list[Entry]:
@@ -100,7 +100,7 @@ def _read_file(file: File, num_files: int, store: Store) -> None:
                     whole += self.tensors
                 except EOFError:
                     cut.append(field.name)
-                except ValueError as error:
+                except (IndexError, ValueError) as error:
                     raise ValueError(f"{field.name!r}: {error}") from error
             self.tensors = whole
 
