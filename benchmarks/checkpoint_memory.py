@@ -2,7 +2,9 @@
 
     python benchmarks/checkpoint_memory.py [--shard-size 300MB] [--folder /scratch]
 
-The models are random, with the layers of Llama 3.2 1B. They need about 10 GB of disk. Exits with 1 if a
+The models are random, with the layers of Llama 3.2 1B and a small vocabulary, so that the
+larger is at least ten times the smaller both before and after quantizing.
+They need about 10 GB of disk. Exits with 1 if a
 command takes more than twice its input's largest shard plus 500 MB.
 """
 
@@ -15,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-HIDDEN, INTERMEDIATE, KEYS, VOCABULARY = 2048, 8192, 512, 32000
+HIDDEN, INTERMEDIATE, KEYS, VOCABULARY = 2048, 8192, 512, 8192
 LAYER = {
     "self_attn.q_proj": (HIDDEN, HIDDEN),
     "self_attn.k_proj": (KEYS, HIDDEN),

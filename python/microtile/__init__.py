@@ -4,8 +4,9 @@ w = microtile.quantize(weight, "mxfp4")  # [N, K]; blocks run along the last axi
 y = microtile.gemm(x, w, bias=bias)      # x @ dequantize(w).T + bias
 """
 
+import typing as _typing
+
 from . import _nvrtc
-from ._checkpoint import Checkpoint, CheckpointError, load, save
 from ._core import FORMATS, CompileError, DeviceError, Explanation, KernelReport, SimulationError, __version__
 from ._fractal import Fractal
 from ._jit import CompiledKernel, JitFunction, jit
@@ -36,5 +37,21 @@ __all__ = [
     "quantize",
     "save",
 ]
+
+if _typing.TYPE_CHECKING:
+    from ._checkpoint import Checkpoint, CheckpointError, load, save
+else:
+
+    def __getattr__(name):
+        # Checkpoints would double the time of an import, and many programs never open one.
+        if name not in __all__:
+            raise AttributeError(f"module 'microtile' has no attribute {name!r}")
+        from . import _checkpoint
+
+        return getattr(_checkpoint, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 _nvrtc.prefer_wheel()

@@ -292,7 +292,8 @@ def test_what_is_not_there(hub):
 def test_importing_and_loading_take_no_heavy_library(rng, tmp_path):
     script = """
 import sys, microtile as mt
-assert not {"gguf", "safetensors", "huggingface_hub", "rich", "typer"} & set(sys.modules)
+assert not {"gguf", "safetensors", "huggingface_hub", "rich", "microtile._checkpoint"} & set(sys.modules)
+assert "load" in dir(mt) and not hasattr(mt, "absent")
 dict(mt.load(sys.argv[1]))
 assert not {"torch", "transformers", "huggingface_hub"} & set(sys.modules)
 """

@@ -219,6 +219,8 @@ def transformers_limit(entry: Scaled, model_type: str | None) -> str | None:
         return "cannot load packed Conv1D layers: load the model with microtile.torch"
     if architecture.is_embedding(entry.name) and entry.format != "mxfp8_e4m3":
         return "cannot load packed embeddings: microtile convert --dense-embeddings decodes them"
+    if len(entry.shape) > 2:
+        return "cannot load packed stacks of experts in this convention"
     if ".experts." in entry.name and entry.format in ("nvfp4", "mxfp8_e4m3"):
         return f"misreads experts of {entry.format} as it fuses them, and reads those of mxfp4 rightly"
     return None

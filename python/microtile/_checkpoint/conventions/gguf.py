@@ -52,7 +52,9 @@ class OtherQuantized(Entry):
             rows = self.data.bytes().reshape(math.prod(self.shape[:-1]), -1)
             return gguf.dequantize(rows, gguf.GGMLQuantizationType[self.type]).reshape(self.shape)
         except (NotImplementedError, ValueError) as error:
-            raise self.data.error(f"is {self.type}, and the gguf library cannot decode it: {error}") from error
+            raise self.data.error(
+                f"is {self.type}, and the gguf library cannot decode it: {error}"
+            ) from error
 
 
 def read(path: Path, store: Store) -> list[Entry]:
