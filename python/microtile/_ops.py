@@ -103,10 +103,10 @@ def grouped_gemm(
     precision: str = "high",
     target: str | None = None,
 ) -> Any:
-    """A mixture of experts in one launch: `a[offsets[e - 1] : offsets[e]] @ b[e].T` for each `e`, as `[M, N]`.
+    """A mixture of experts in one launch: `a[offsets[e - 1] : offsets[e]] @ b[e].T` for each `e`.
 
-    Rows past the last offset give zero, whatever they hold. Only the device reads `offsets`, so a captured
-    graph follows them as they change. The other keywords are those of `gemm`.
+    The result is `[M, N]`. Rows past the last offset give zero, whatever they hold. Only the device reads
+    `offsets`, so a captured graph follows them as they change. The other keywords are those of `gemm`.
 
     Args:
         a: `[M, K]`, dense or scaled, with its rows sorted by expert.

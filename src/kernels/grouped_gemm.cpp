@@ -35,7 +35,7 @@ std::vector<GemmTiles> cpu_heights(GemmProblem problem, int num_cores) {
 }
 
 /// For bfloat16 rows and packed weights, if these tiles reach every core. On an H100, a tile takes as long to
-/// decode as to multiply by about 108 rows. Wider tiles, and clusters, were no faster.
+/// decode as to multiply by about 108 rows. Wider tiles, and clusters, were seldom faster.
 std::optional<GemmTiles> hopper_decoding_tiles(const GemmProblem& problem, int cores) {
   constexpr int kWidth = 128;
   constexpr int kDecodingRows = 108;

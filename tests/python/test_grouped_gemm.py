@@ -21,13 +21,15 @@ IDLE = [0, 3, 0, 129, 0]
 
 
 def on(*names):
+    """Each simulated kernel takes seconds to build, so the other simulators run only under -m sim."""
+    chosen = [pytest.param(name, marks=TARGETS[name].marks) for name in names]
+    others = [name for name in TARGETS if name.startswith("sim:") and name not in names]
     return pytest.mark.parametrize(
-        "target", [pytest.param(name, marks=TARGETS[name].marks) for name in names], indirect=True
+        "target", chosen + [pytest.param(name, marks=pytest.mark.sim) for name in others], indirect=True
     )
 
 
 on_all = on(*TARGETS)
-# Each simulated kernel takes seconds to build.
 on_hardware = on("cpu", "sm90", "sm90:sm120")
 
 
@@ -110,7 +112,8 @@ def test_random_routing(target, rng, experts, rows):
         assert_equal(run(target, a, b, offsets), expected(a, b, offsets), f"offsets {offsets}")
 
 
-@on("sm90")
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["sm90"], indirect=True)
 @pytest.mark.parametrize("b_type", ["mxfp4", "nvfp4", "mxfp6_e2m3", "mxfp8_e4m3"])
 @pytest.mark.parametrize("mean", [2, 8, 20, 36, 45, 70, 100, 130, 160, 215])
 def test_enough_tiles_for_every_core(target, rng, b_type, mean):
@@ -122,7 +125,7 @@ def test_enough_tiles_for_every_core(target, rng, b_type, mean):
     assert_close(run(target, a, b, offsets, bias=bias), expected(a, b, offsets, bias))
 
 
-@on("cpu")
+@pytest.mark.parametrize("target", ["cpu"], indirect=True)
 def test_every_height(target, rng):
     a, b = operands.grid(rng, F32, (300, 32)), operands.grid(rng, "mxfp4", (2, 8, 32))
     for rows in range(300):
@@ -179,6 +182,7 @@ def test_views_give_the_bits_of_their_copies(target, rng):
         device.put(b.swapaxes(1, 2)).swapaxes(1, 2),
         device.put(np.repeat(ends(IDLE), 3))[1::3],
         bias=device.put(bias.T).T,
+        target=target.name,
     )
     assert_same_bits(device.get(got), run(target, a, b, ends(IDLE), bias=bias, dtype=BF16))
 
