@@ -27,8 +27,10 @@ target_include_directories(microtile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_compile_options(microtile PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 # At lower levels GCC leaves AVX's upper halves dirty, which slows the code after it many times over.
 # GCC 12 crashes on headers that were precompiled at another level.
-set_source_files_properties(src/sim/core/products.cpp src/sim/ascend/multiply.cpp
-                            PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(src/sim/core/products.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(
+  src/sim/ascend/execution.cpp src/sim/ascend/multiply.cpp src/sim/ascend/numbers.cpp src/sim/ascend/vector.cpp
+  PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 # A wheel carries fmt inside it. Other builds take the shared library, and compile faster for it.
 if(SKBUILD)
   target_link_libraries(microtile PRIVATE fmt::fmt-header-only)

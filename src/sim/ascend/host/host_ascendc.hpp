@@ -27,15 +27,15 @@ struct LocalTensor {
       : at{simulated::Space(position), simulated::element_of<T>, address,
            address + simulated::Size(count) * simulated::bits_of<T> / 8} {}
 
-  MT_CALL LocalTensor operator[](uint32_t offset) const {
+  LocalTensor operator[](uint32_t offset) const {
     LocalTensor rest = *this;
     rest.at.address += simulated::Size(offset) * simulated::bits_of<T> / 8;
     return rest;
   }
-  MT_CALL T GetValue(uint32_t index, MT_LINE) const {
+  T GetValue(uint32_t index, MT_LINE) const {
     return simulated::from_bits<T>(simulated::calls->read_scalar(line, (*this)[index].at));
   }
-  MT_CALL void SetValue(uint32_t index, T value, MT_LINE) const {
+  void SetValue(uint32_t index, T value, MT_LINE) const {
     simulated::calls->write_scalar(line, (*this)[index].at, simulated::bits_in(value));
   }
 
@@ -46,10 +46,10 @@ template <class T>
 struct GlobalTensor {
   void SetGlobalBuffer(T* pointer) { at = simulated::in_global(pointer); }
 
-  MT_CALL GlobalTensor operator[](uint64_t offset) const {
+  GlobalTensor operator[](uint64_t offset) const {
     return {simulated::advanced(at, simulated::bits_of<T> == 4 ? offset / 2 : offset * sizeof(T))};
   }
-  MT_CALL T GetValue(uint64_t index, MT_LINE) const {
+  T GetValue(uint64_t index, MT_LINE) const {
     return simulated::from_bits<T>(simulated::calls->read_scalar(line, (*this)[index].at));
   }
 
@@ -102,7 +102,7 @@ namespace twin {
 
 using namespace simulated;
 
-MT_CALL void signal(int line, bool raises, HardEvent event, int32_t id) {
+inline void signal(int line, bool raises, HardEvent event, int32_t id) {
   calls->check_field(line, "the id of a flag that AscendC does not reserve", id, 0, 5);
   (raises ? calls->set_flag : calls->wait_flag)(line, Pipe(int(event) / 8), Pipe(int(event) % 8), id);
 }
@@ -156,21 +156,18 @@ struct DataCopyParams {
 };
 
 template <class T>
-MT_CALL void DataCopy(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& p,
-                      MT_LINE) {
+void DataCopy(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& p, MT_LINE) {
   twin::require(line, src.at.space == twin::Space::ub, "illegal instruction: this DataCopy reads UB");
   twin::move_blocks(line, dst.at, src.at, p.blockCount, p.blockLen, p.srcStride, p.dstStride);
 }
 
 template <class T>
-MT_CALL void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& p,
-                      MT_LINE) {
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& p, MT_LINE) {
   twin::move_blocks(line, dst.at, src.at, p.blockCount, p.blockLen, p.srcStride, p.dstStride);
 }
 
 template <class T>
-MT_CALL void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& p,
-                            MT_LINE) {
+void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& p, MT_LINE) {
   twin::require(line, src.at.space == twin::Space::l1 && dst.at.space == twin::Space::ub,
                 "illegal instruction: DataCopyL1ToUB moves from L1 to UB");
   twin::move_blocks(line, dst.at, src.at, p.blockCount, p.blockLen, p.srcStride, p.dstStride);

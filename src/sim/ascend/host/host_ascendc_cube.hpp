@@ -39,12 +39,12 @@ void load_fractals(int line, const Operand& dst, const Operand& src, bool transp
 }  // namespace twin
 
 template <class T>
-MT_CALL void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& p, MT_LINE) {
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& p, MT_LINE) {
   twin::load_fractals<T>(line, dst.at, src.at, false, p.ndNum, p.srcNdMatrixStride, p);
 }
 
 template <class T>
-MT_CALL void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Dn2NzParams& p, MT_LINE) {
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Dn2NzParams& p, MT_LINE) {
   twin::load_fractals<T>(line, dst.at, src.at, true, p.dnNum, p.srcDnMatrixStride, p);
 }
 
@@ -60,7 +60,7 @@ struct InitConstValueParams {
 };
 
 template <class T>
-MT_CALL void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& p, MT_LINE) {
+void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& p, MT_LINE) {
   static_assert(sizeof(T) == 2 || sizeof(T) == 4, "a fill's pattern has 16 or 32 bits");
   twin::calls->fill_matrix(
       line, {dst.at, p.repeatTimes, p.blockNum, p.dstGap, unsigned(twin::bits_in(p.initValue))});
@@ -86,8 +86,7 @@ struct LoadData2DMxParams {
 };
 
 template <class T>
-MT_CALL void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParamsV2& p,
-                      MT_LINE) {
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParamsV2& p, MT_LINE) {
   using namespace twin;
   static_assert(is_in<T>(kCubeOperands | set_of(Element::u8, Element::s32, Element::u32)),
                 "LoadData does not take this type");
@@ -96,9 +95,8 @@ MT_CALL void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, cons
 }
 
 template <class T>
-MT_CALL void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src,
-                      const LocalTensor<fp8_e8m0_t>& scales, const LoadData2DParamsV2& data,
-                      const LoadData2DMxParams& p, MT_LINE) {
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<fp8_e8m0_t>& scales,
+              const LoadData2DParamsV2& data, const LoadData2DMxParams& p, MT_LINE) {
   using namespace twin;
   static_assert(is_in<T>(kMicroFloats), "only FP8 and FP4 have block scales");
   LoadData(dst, src, data, line);
@@ -117,14 +115,14 @@ struct MmadParams {
 };
 
 template <class C, class A, class B>
-MT_CALL void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b,
-                  const MmadParams& p, MT_LINE) {
+void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const MmadParams& p,
+          MT_LINE) {
   twin::calls->multiply(line, {c.at, a.at, b.at, p.m, p.k, p.n, false, p.cmatrixInitVal, !p.disableGemv});
 }
 
 template <class C, class A, class B>
-MT_CALL void MmadMx(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b,
-                    const MmadParams& p, MT_LINE) {
+void MmadMx(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const MmadParams& p,
+            MT_LINE) {
   twin::calls->multiply(line, {c.at, a.at, b.at, p.m, p.k, p.n, true, p.cmatrixInitVal, !p.disableGemv});
 }
 
@@ -185,21 +183,20 @@ void fixpipe(int line, const Operand& dst, const Operand& src, const Operand* wo
 }  // namespace twin
 
 template <class D, class S, const FixpipeConfig& Config = CFG_ROW_MAJOR>
-MT_CALL void Fixpipe(const GlobalTensor<D>& dst, const LocalTensor<S>& src,
-                     const FixpipeParamsArch3510<Config.format>& p, MT_LINE) {
+void Fixpipe(const GlobalTensor<D>& dst, const LocalTensor<S>& src,
+             const FixpipeParamsArch3510<Config.format>& p, MT_LINE) {
   twin::fixpipe(line, dst.at, src.at, nullptr, p);
 }
 
 template <class D, class S, const FixpipeConfig& Config = CFG_ROW_MAJOR>
-MT_CALL void Fixpipe(const GlobalTensor<D>& dst, const LocalTensor<S>& src,
-                     const LocalTensor<uint64_t>& words, const FixpipeParamsArch3510<Config.format>& p,
-                     MT_LINE) {
+void Fixpipe(const GlobalTensor<D>& dst, const LocalTensor<S>& src, const LocalTensor<uint64_t>& words,
+             const FixpipeParamsArch3510<Config.format>& p, MT_LINE) {
   twin::fixpipe(line, dst.at, src.at, &words.at, p);
 }
 
 template <class D, class S, const FixpipeConfig& Config = CFG_ROW_MAJOR>
-MT_CALL void Fixpipe(const LocalTensor<D>& dst, const LocalTensor<S>& src,
-                     const FixpipeParamsArch3510<Config.format>& p, MT_LINE) {
+void Fixpipe(const LocalTensor<D>& dst, const LocalTensor<S>& src,
+             const FixpipeParamsArch3510<Config.format>& p, MT_LINE) {
   static_assert(Config.isToUB, "without isToUB the sums go to L1, which has no model");
   twin::fixpipe(line, dst.at, src.at, nullptr, p);
 }

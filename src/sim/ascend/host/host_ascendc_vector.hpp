@@ -26,8 +26,8 @@ struct DataCopyPadExtParams {
 };
 
 template <class T>
-MT_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& p,
-                         const DataCopyPadExtParams<T>& pad, MT_LINE) {
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& p,
+                 const DataCopyPadExtParams<T>& pad, MT_LINE) {
   using namespace twin;
   static_assert(is_in<T>(kNumbers | set_of(Element::s64)), "FP8 and FP4 are loaded as uint8_t");
   const Size padding = pad.rightPadding * sizeof(T);
@@ -41,8 +41,7 @@ MT_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, 
 }
 
 template <class T>
-MT_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& p,
-                         MT_LINE) {
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& p, MT_LINE) {
   using namespace twin;
   calls->check_field(line, "the gap in UB", p.srcStride, 0, 65535);
   calls->move_bursts(line, {dst.at, src.at, p.blockCount, p.blockLen, p.blockLen + p.dstStride,
@@ -83,20 +82,20 @@ namespace twin {
 
 using Op = VectorMap::Op;
 
-MT_CALL void map(int line, Op op, Size count, const Operand& dst, const Operand& a, const Operand& b,
-                 int accuracy = 0) {
+inline void map(int line, Op op, Size count, const Operand& dst, const Operand& a, const Operand& b,
+                int accuracy = 0) {
   calls->map(line, {op, 1, count, {dst}, {a}, {b}, {}, Accuracy(accuracy)});
 }
 
-MT_CALL void compare(int line, const Operand& mask, const Operand& a, const Operand& b, CMPMODE mode,
-                     Size count, int size) {
+inline void compare(int line, const Operand& mask, const Operand& a, const Operand& b, CMPMODE mode,
+                    Size count, int size) {
   require(line, count * size % 256 == 0,
           "descriptor out of range: a comparison takes a multiple of 256 bytes");
   map(line, Op(int(Op::eq) + int(mode)), count, viewed_as(Element::bit, mask), a, b);
 }
 
-MT_CALL void select(int line, const Operand& dst, const Operand& mask, const Operand& a, const Operand& b,
-                    SELMODE mode, Size count) {
+inline void select(int line, const Operand& dst, const Operand& mask, const Operand& a, const Operand& b,
+                   SELMODE mode, Size count) {
   require(line, (mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) == (b.space == Space::constant),
           "illegal instruction: Select's mode is not that of its operands");
   calls->map(line, {Op::select, 1, count, {dst}, {a}, {b}, {viewed_as(Element::bit, mask)}});
@@ -108,11 +107,11 @@ MT_CALL void select(int line, const Operand& dst, const Operand& mask, const Ope
   using namespace twin;       \
   static_assert(is_in<T>(types), #name " does not take this type")
 
-#define MT_UNARY(name, op, types)                                                                 \
-  template <class T>                                                                              \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, int32_t count, MT_LINE) { \
-    MT_TAKES(name, types);                                                                        \
-    map(line, Op::op, count, dst.at, a.at, a.at);                                                 \
+#define MT_UNARY(name, op, types)                                                         \
+  template <class T>                                                                      \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, int32_t count, MT_LINE) { \
+    MT_TAKES(name, types);                                                                \
+    map(line, Op::op, count, dst.at, a.at, a.at);                                         \
   }
 
 #define MT_CONFIG(name)                      \
@@ -121,39 +120,39 @@ MT_CALL void select(int line, const Operand& dst, const Operand& mask, const Ope
   };                                         \
   inline constexpr name##Config kDefault##name##Config;
 
-#define MT_FUNCTION(name, op)                                                                     \
-  MT_CONFIG(name)                                                                                 \
-  template <class T, const name##Config& Config = kDefault##name##Config>                         \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, int32_t count, MT_LINE) { \
-    MT_TAKES(name, kFloats);                                                                      \
-    map(line, Op::op, count, dst.at, a.at, a.at, int(Config.algo));                               \
+#define MT_FUNCTION(name, op)                                                             \
+  MT_CONFIG(name)                                                                         \
+  template <class T, const name##Config& Config = kDefault##name##Config>                 \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, int32_t count, MT_LINE) { \
+    MT_TAKES(name, kFloats);                                                              \
+    map(line, Op::op, count, dst.at, a.at, a.at, int(Config.algo));                       \
   }
 
-#define MT_BINARY(name, op, types)                                                               \
-  template <class T>                                                                             \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, \
-                    int32_t count, MT_LINE) {                                                    \
-    MT_TAKES(name, types);                                                                       \
-    map(line, Op::op, count, dst.at, a.at, b.at);                                                \
+#define MT_BINARY(name, op, types)                                                                      \
+  template <class T>                                                                                    \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, int32_t count, \
+            MT_LINE) {                                                                                  \
+    MT_TAKES(name, types);                                                                              \
+    map(line, Op::op, count, dst.at, a.at, b.at);                                                       \
   }
 
-#define MT_WITH_SCALAR(name, op, types)                                                                \
-  template <class T>                                                                                   \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, T b, int32_t count, MT_LINE) { \
-    MT_TAKES(name, types);                                                                             \
-    map(line, Op::op, count, dst.at, a.at, constant(b));                                               \
+#define MT_WITH_SCALAR(name, op, types)                                                        \
+  template <class T>                                                                           \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, T b, int32_t count, MT_LINE) { \
+    MT_TAKES(name, types);                                                                     \
+    map(line, Op::op, count, dst.at, a.at, constant(b));                                       \
   }
 
 // A tensor of amounts is signed.
-#define MT_SHIFT(name, op)                                                                       \
-  MT_WITH_SCALAR(name, op, kIntegers)                                                            \
-  template <class T, class U>                                                                    \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<U>& b, \
-                    int32_t count, MT_LINE) {                                                    \
-    MT_TAKES(name, kIntegers);                                                                   \
-    static_assert(sizeof(U) == sizeof(T) && U(-1) < 0,                                           \
-                  #name " takes signed amounts as wide as its elements");                        \
-    map(line, Op::op, count, dst.at, a.at, b.at);                                                \
+#define MT_SHIFT(name, op)                                                                              \
+  MT_WITH_SCALAR(name, op, kIntegers)                                                                   \
+  template <class T, class U>                                                                           \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<U>& b, int32_t count, \
+            MT_LINE) {                                                                                  \
+    MT_TAKES(name, kIntegers);                                                                          \
+    static_assert(sizeof(U) == sizeof(T) && U(-1) < 0,                                                  \
+                  #name " takes signed amounts as wide as its elements");                               \
+    map(line, Op::op, count, dst.at, a.at, b.at);                                                       \
   }
 
 MT_UNARY(Abs, abs, kFloats | kSignedWords | set_of(Element::s8))
@@ -177,68 +176,67 @@ MT_SHIFT(ShiftRight, shift_right)
 MT_CONFIG(Div)
 
 template <class T, const DivConfig& Config = kDefaultDivConfig>
-MT_CALL void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, int32_t count,
-                 MT_LINE) {
+void Div(const LocalTensor<T>& dst, const LocalTensor<T>& a, const LocalTensor<T>& b, int32_t count,
+         MT_LINE) {
   MT_TAKES(Div, kFloats | kWideIntegers);
   map(line, Op::div, count, dst.at, a.at, b.at, int(Config.algo));
 }
 
 template <class T>
-MT_CALL void Duplicate(const LocalTensor<T>& dst, T value, int32_t count, MT_LINE) {
+void Duplicate(const LocalTensor<T>& dst, T value, int32_t count, MT_LINE) {
   MT_TAKES(Duplicate, kNumbers | kMicroFloats);
   map(line, Op::copy, count, dst.at, constant(value), {});
 }
 
 template <class T>
-MT_CALL void CreateVecIndex(const LocalTensor<T>& dst, T first, uint32_t count, MT_LINE) {
+void CreateVecIndex(const LocalTensor<T>& dst, T first, uint32_t count, MT_LINE) {
   MT_TAKES(CreateVecIndex, kSignedWords | set_of(Element::s8));
   map(line, Op::iota, count, dst.at, constant(first), {});
 }
 
 template <class T, class U>
-MT_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count,
-                  MT_LINE) {
+void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count, MT_LINE) {
   twin::calls->map(line, {twin::Op::cast, 1, count, {dst.at}, {src.at}, {}, {}, {}, twin::Rounding(mode)});
 }
 
 template <class T>
-MT_CALL void Compare(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, const LocalTensor<T>& b,
-                     CMPMODE mode, uint32_t count, MT_LINE) {
+void Compare(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode,
+             uint32_t count, MT_LINE) {
   MT_TAKES(Compare, kNumbers);
   compare(line, mask.at, a.at, b.at, mode, count, sizeof(T));
 }
 
 template <class T>
-MT_CALL void Compares(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, T b, CMPMODE mode,
-                      uint32_t count, MT_LINE) {
+void Compares(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, T b, CMPMODE mode, uint32_t count,
+              MT_LINE) {
   MT_TAKES(Compares, kNumbers);
   compare(line, mask.at, a.at, constant(b), mode, count, sizeof(T));
 }
 
 template <class T>
-MT_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a,
-                    const LocalTensor<T>& b, SELMODE mode, uint32_t count, MT_LINE) {
+void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a,
+            const LocalTensor<T>& b, SELMODE mode, uint32_t count, MT_LINE) {
   MT_TAKES(Select, kNumbers);
   select(line, dst.at, mask.at, a.at, b.at, mode, count);
 }
 
 template <class T>
-MT_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, T b,
-                    SELMODE mode, uint32_t count, MT_LINE) {
+void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const LocalTensor<T>& a, T b,
+            SELMODE mode, uint32_t count, MT_LINE) {
   MT_TAKES(Select, kNumbers);
   select(line, dst.at, mask.at, a.at, constant(b), mode, count);
 }
 
 template <class T>
-MT_CALL void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& table,
-                    const LocalTensor<uint32_t>& offsets, uint32_t base, uint32_t count, MT_LINE) {
+void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& table, const LocalTensor<uint32_t>& offsets,
+            uint32_t base, uint32_t count, MT_LINE) {
   MT_TAKES(Gather, kNumbers);
   calls->gather(line, {count, dst.at, advanced(table.at, base), offsets.at, 1});
 }
 
 template <class T, int32_t Rank, int32_t Axis>
-MT_CALL void Broadcast(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t* shape,
-                       const uint32_t* src_shape, MT_LINE) {
+void Broadcast(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t* shape,
+               const uint32_t* src_shape, MT_LINE) {
   MT_TAKES(Broadcast, kNumbers);
   static_assert(Rank == 2 && (Axis == 0 || Axis == 1), "only matrices have a model");
   const Size pitch = shape[1] * sizeof(T);
@@ -262,16 +260,16 @@ struct RA {
 }  // namespace Pattern::Reduce
 
 // With `is_padded`, rows are whole blocks. Scratch as large as the source is always enough.
-#define MT_REDUCTION(name, op, types)                                                                      \
-  template <class T, class Axes, bool ReusesSource = false>                                                \
-  MT_CALL void name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                                  \
-                    const LocalTensor<uint8_t>& scratch, const uint32_t* shape, bool is_padded, MT_LINE) { \
-    MT_TAKES(name, types);                                                                                 \
-    const Size pitch = round_up(shape[1] * sizeof(T), is_padded ? kBlockBytes : 1);                        \
-    if (!ReusesSource) calls->use_scratch(line, {scratch.at, shape[0] * pitch});                           \
-    calls->reduce(line,                                                                                    \
-                  {Op::op, shape[0], shape[1], {dst.at, sizeof(T)}, {src.at, pitch}, Axes::kForEachRow});  \
-    calls->use_scratch(line, {ReusesSource ? src.at : scratch.at, shape[0] * pitch});                      \
+#define MT_REDUCTION(name, op, types)                                                                     \
+  template <class T, class Axes, bool ReusesSource = false>                                               \
+  void name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch,    \
+            const uint32_t* shape, bool is_padded, MT_LINE) {                                             \
+    MT_TAKES(name, types);                                                                                \
+    const Size pitch = round_up(shape[1] * sizeof(T), is_padded ? kBlockBytes : 1);                       \
+    if (!ReusesSource) calls->use_scratch(line, {scratch.at, shape[0] * pitch});                          \
+    calls->reduce(line,                                                                                   \
+                  {Op::op, shape[0], shape[1], {dst.at, sizeof(T)}, {src.at, pitch}, Axes::kForEachRow}); \
+    calls->use_scratch(line, {ReusesSource ? src.at : scratch.at, shape[0] * pitch});                     \
   }
 
 MT_REDUCTION(ReduceSum, add, set_of(Element::f32, Element::s32, Element::u32))

@@ -1,5 +1,13 @@
 // What the vendor's compiler itself provides, for the host compiler, and what the twins of both dialects
 // share.
+
+// A kernel only fills in descriptors, and optimising it would double the time to compile it.
+#ifdef __clang__
+#pragma clang optimize off
+#else
+#pragma GCC optimize("O0")
+#endif
+
 #define __global__
 #define __aicore__
 #define __gm__
@@ -8,8 +16,6 @@
 #define __ubuf__
 // A last parameter that holds the line of the call.
 #define MT_LINE int line = __builtin_LINE()
-// Kernels are long and straight, and compile fastest as bare calls.
-#define MT_CALL __attribute__((noinline)) inline
 
 using int8_t = __INT8_TYPE__;
 using int16_t = __INT16_TYPE__;
@@ -153,8 +159,8 @@ void start_atomic_additions(int line) {
 }
 
 // Between memories on the chip, where lengths and gaps count blocks.
-MT_CALL void move_blocks(int line, const Operand& dst, const Operand& src, Size count, Size blocks,
-                         Size src_gap, Size dst_gap) {
+inline void move_blocks(int line, const Operand& dst, const Operand& src, Size count, Size blocks,
+                        Size src_gap, Size dst_gap) {
   calls->move_bursts(line, {dst, src, count, blocks * kBlockBytes, (blocks + dst_gap) * kBlockBytes,
                             (blocks + src_gap) * kBlockBytes});
 }
@@ -189,17 +195,17 @@ inline void set_fpc(uint64_t word, MT_LINE) {
 inline uint64_t sbitset0(uint64_t word, int64_t bit) { return word & ~(1ULL << bit); }
 inline uint64_t sbitset1(uint64_t word, int64_t bit) { return word | 1ULL << bit; }
 
-MT_CALL void set_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
+inline void set_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
   simulated::calls->set_flag(line, simulated::Pipe(from), simulated::Pipe(to), id);
 }
-MT_CALL void wait_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
+inline void wait_flag(pipe_t from, pipe_t to, event_t id, MT_LINE) {
   simulated::calls->wait_flag(line, simulated::Pipe(from), simulated::Pipe(to), id);
 }
-MT_CALL void pipe_barrier(pipe_t pipe, MT_LINE) { simulated::calls->barrier(line, simulated::Pipe(pipe)); }
-MT_CALL void set_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
+inline void pipe_barrier(pipe_t pipe, MT_LINE) { simulated::calls->barrier(line, simulated::Pipe(pipe)); }
+inline void set_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
   simulated::calls->set_semaphore(line, simulated::Pipe(pipe), id);
 }
-MT_CALL void wait_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
+inline void wait_intra_block(pipe_t pipe, uint64_t id, MT_LINE) {
   simulated::calls->wait_semaphore(line, simulated::Pipe(pipe), id);
 }
 

@@ -91,7 +91,7 @@ struct GlobalView {
   int strides[5];
 };
 
-MT_CALL void assign(View& tile, Size address) {
+inline void assign(View& tile, Size address) {
   tile.at.address = address;
   tile.at.end = address + tile.bytes(Size(tile.rows) * tile.columns);
 }
@@ -204,7 +204,7 @@ struct GlobalTensor : twin::GlobalView {
   static constexpr Layout kLayout = Order;
   static constexpr const int64_t* kShape = Extents::kStatic;
 
-  __attribute__((noinline)) GlobalTensor(T* data, const Extents& extents = {}, const Strides& steps = {})
+  GlobalTensor(T* data, const Extents& extents = {}, const Strides& steps = {})
       : GlobalView{twin::in_global(data), Order} {
     for (int axis = 0; axis < 5; ++axis)
       shape[axis] = extents.values[axis], strides[axis] = steps.values[axis];

@@ -3,7 +3,7 @@
 namespace pto {
 namespace twin {
 
-MT_CALL void check_valid(int line, const View& tile) {
+inline void check_valid(int line, const View& tile) {
   calls->check_field(line, "a tile's valid rows", tile.valid_rows, 0, tile.rows);
   calls->check_field(line, "a tile's valid columns", tile.valid_columns, 0, tile.columns);
 }
@@ -16,7 +16,7 @@ inline void check_matrix(int line, const View& tile, const GlobalView& global) {
       "descriptor out of range: a global tensor's shape must be the tile's valid extent");
 }
 
-MT_CALL void load(int line, const View& tile, const GlobalView& src, bool pads) {
+inline void load(int line, const View& tile, const GlobalView& src, bool pads) {
   check_valid(line, tile);
   const int size = tile.bytes(1);
   if (tile.order == Order::nd) {
@@ -40,7 +40,7 @@ MT_CALL void load(int line, const View& tile, const GlobalView& src, bool pads) 
                               tile.bytes(tile.valid_columns) / size, pitch, 0, 1, tile.rows});
 }
 
-MT_CALL void fill_tails(int line, const View& tile) {
+inline void fill_tails(int line, const View& tile) {
   check_valid(line, tile);
   const Operand at = viewed_as(Element::u16, tile.at);
   const Size groups = round_up(tile.bytes(tile.valid_columns), kBlockBytes) / kBlockBytes;
@@ -56,7 +56,7 @@ inline Size whole(int line, Size value, Size unit) {
   return value / unit;
 }
 
-MT_CALL void extract(int line, const View& dst, const View& src, Size row, Size column) {
+inline void extract(int line, const View& dst, const View& src, Size row, Size column) {
   // A tile with column-major fractals has the bytes of its transpose with row-major ones.
   const bool is_flipped = src.order == Order::zn || src.order == Order::nn;
   const Size first_line = whole(line, is_flipped ? column : row, kFractalRows);
@@ -74,7 +74,7 @@ MT_CALL void extract(int line, const View& dst, const View& src, Size row, Size 
                              (transposes ? length : lines) / kFractalRows, transposes});
 }
 
-MT_CALL void multiply(int line, const View& c, const View& a, const View& b, bool is_scaled, bool clears) {
+inline void multiply(int line, const View& c, const View& a, const View& b, bool is_scaled, bool clears) {
   calls->multiply(line,
                   {c.at, a.at, b.at, a.valid_rows, a.valid_columns, b.valid_columns, is_scaled, clears});
 }
@@ -105,7 +105,7 @@ constexpr QuantMode mode_of(Element sums, Element result, bool has_words) {
 }
 
 // `words` is null for a store without them.
-MT_CALL void store(int line, const GlobalView& dst, const View& tile, bool relu, const View* words) {
+inline void store(int line, const GlobalView& dst, const View& tile, bool relu, const View* words) {
   check_valid(line, tile);
   if (tile.at.space == Space::ub) {
     check_matrix(line, tile, dst);
@@ -139,7 +139,7 @@ void store(int line, const Global& dst, const Source& src, bool relu, const View
   if constexpr (Atomic == AtomicType::AtomicAdd) set_atomic_none(line);
 }
 
-MT_CALL void move(int line, const View& dst, const View& src) {
+inline void move(int line, const View& dst, const View& src) {
   check_valid(line, src);
   if (dst.at.space == Space::fb) return calls->move_bursts(line, {dst.at, src.at, 1, src.bytes(src.columns)});
   if (src.at.space == Space::l0c) {

@@ -50,8 +50,8 @@ inline Rows like(int line, const View& model, const View& tile) {
 }
 
 // The second operand is the tile `b`, or else the scalar.
-MT_CALL void map(int line, Op op, const View& dst, const View& a, const View* b, const Operand& scalar,
-                 int accuracy = 0) {
+inline void map(int line, Op op, const View& dst, const View& a, const View* b, const Operand& scalar,
+                int accuracy = 0) {
   calls->map(line, {op,
                     dst.valid_rows,
                     dst.valid_columns,
@@ -62,13 +62,13 @@ MT_CALL void map(int line, Op op, const View& dst, const View& a, const View* b,
                     Accuracy(accuracy)});
 }
 
-MT_CALL void spread(int line, Op op, const View& dst, const Rows& source) {
+inline void spread(int line, Op op, const View& dst, const Rows& source) {
   calls->map(line, {op, dst.valid_rows, dst.valid_columns, rows_of(dst), source});
 }
 
 // A mask's rows are written in whole groups of registers.
-MT_CALL void compare(int line, const View& mask, const View& a, const View* b, const Operand& scalar,
-                     CmpMode mode) {
+inline void compare(int line, const View& mask, const View& a, const View* b, const Operand& scalar,
+                    CmpMode mode) {
   const Rows bits = bits_of_mask(mask);
   const Size row_bytes = round_up(a.valid_columns, 256) / 8;
   require(line, row_bytes <= bits.pitch && (b == nullptr || a.valid_rows == 1 || b->columns == a.columns),
@@ -79,8 +79,8 @@ MT_CALL void compare(int line, const View& mask, const View& a, const View* b, c
                     b != nullptr ? like(line, a, *b) : Rows{scalar}});
 }
 
-MT_CALL void select(int line, const View& dst, const View& mask, const View& a, const View* b,
-                    const Operand& scalar) {
+inline void select(int line, const View& dst, const View& mask, const View& a, const View* b,
+                   const Operand& scalar) {
   if (dst.bits == 8)
     calls->check_field(line, "the columns of a selection of bytes", dst.valid_columns, 1, 256);
   calls->map(line, {Op::select, dst.valid_rows, dst.valid_columns, rows_of(dst), like(line, dst, a),
@@ -88,7 +88,7 @@ MT_CALL void select(int line, const View& dst, const View& mask, const View& a, 
 }
 
 // It sets the bits of CTRL that it thinks decide saturation for the pair, and restores them.
-MT_CALL void convert(int line, const View& dst, const View& src, RoundMode mode, SaturationMode saturation) {
+inline void convert(int line, const View& dst, const View& src, RoundMode mode, SaturationMode saturation) {
   const auto is = [](const View& tile, Types types) { return (set_of(tile.at.type) & types) != 0; };
   constexpr Types kHalves = set_of(Element::f16, Element::bf16);
   const bool is_off = saturation == SaturationMode::OFF;
@@ -110,13 +110,13 @@ MT_CALL void convert(int line, const View& dst, const View& src, RoundMode mode,
   set_ctrl(before, line);
 }
 
-MT_CALL void reduce(int line, Op op, const View& dst, const View& src, bool for_each_row) {
+inline void reduce(int line, Op op, const View& dst, const View& src, bool for_each_row) {
   check_extents(line,
                 for_each_row ? dst.valid_rows == src.valid_rows : dst.valid_columns == src.valid_columns);
   calls->reduce(line, {op, src.valid_rows, src.valid_columns, rows_of(dst), rows_of(src), for_each_row});
 }
 
-MT_CALL void gather(int line, const View& dst, const View& table, const View& indices) {
+inline void gather(int line, const View& dst, const View& table, const View& indices) {
   const Size pitch = like(line, dst, indices).pitch;
   for (int row = 0; row < dst.valid_rows; ++row) {
     calls->gather(line, {dst.valid_columns, advanced(dst.at, row * rows_of(dst).pitch), table.at,
@@ -124,8 +124,8 @@ MT_CALL void gather(int line, const View& dst, const View& table, const View& in
   }
 }
 
-MT_CALL void quantize(int line, const View& dst, const View& src, const View& scales, const View& peaks,
-                      const View& multipliers, Element type) {
+inline void quantize(int line, const View& dst, const View& src, const View& scales, const View& peaks,
+                     const View& multipliers, Element type) {
   require(line, src.valid_rows == 1 && src.valid_columns == src.columns && src.columns % 32 == 0,
           "descriptor out of range: only a TQUANT of one whole row has a model");
   set_ctrl(1ULL << ctrl::kKeepsFp8Nan, line);
