@@ -40,7 +40,7 @@ struct Case {
 // is 0.
 constexpr const char* kAscendc = R"(using namespace AscendC;
 #define PASS(event) SetFlag<HardEvent::event>(0); WaitFlag<HardEvent::event>(0)
-template <class T> LocalTensor<T> ub(int slot, int count = 256 / sizeof(T)) { return {TPosition::VECCALC, 256u * slot, count}; }
+template <class T> LocalTensor<T> ub(int slot, uint32_t count = 256 / sizeof(T)) { return {TPosition::VECCALC, 256u * slot, count}; }
 template <class T> GlobalTensor<T> gm(uint8_t* io) { GlobalTensor<T> all; all.SetGlobalBuffer((T*)io); return all; }
 #define LOAD(to, from, count) DataCopyPad(to, from, DataCopyExtParams(1, 4 * count, 0, 0, 0), DataCopyPadExtParams<float>())
 #define STORE(from, count) DataCopyPad(y, from, DataCopyExtParams(1, 4 * count, 0, 0, 0))

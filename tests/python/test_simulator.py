@@ -20,7 +20,7 @@ def line_of(program, text):
     """A pattern for the place of the line that holds `text`."""
     lines, first = inspect.getsourcelines(inspect.unwrap(program))
     (number,) = (first + index for index, line in enumerate(lines) if text in line)
-    return f"{re.escape(os.path.basename(__file__))}:{number}"
+    return f"{re.escape(os.path.basename(inspect.getfile(inspect.unwrap(program))))}:{number}"
 
 
 def fault_of(program, *arrays, **constants):
