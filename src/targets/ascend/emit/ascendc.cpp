@@ -60,7 +60,7 @@ std::string AscendCWriter::whole(const Local& local) {
   const Area& area = *local.area;
   std::string& tensor = tensors_[{&area, local.dtype}];
   if (!tensor.empty()) return tensor;
-  tensor = unit_.names.fresh(fmt::format("{}_{}", label(area), abbreviation(local.dtype)));
+  tensor = unit_.names.in_function(fmt::format("{}_{}", label(area), abbreviation(local.dtype)));
   place(area, fmt::format("LocalTensor<{}> {}(TPosition::{}, {}, {});", type(local.dtype), tensor,
                           choose(area.memory, {"A1", "A2", "B2", "CO1", "C2PIPE2GM", "VECCALC"}),
                           area.address, bytes_of(area) * 8 / info(local.dtype).bits));
@@ -70,7 +70,7 @@ std::string AscendCWriter::whole(const Local& local) {
 std::string AscendCWriter::whole(const Global& global) {
   std::string& tensor = tensors_[{global.array.get(), global.dtype}];
   if (!tensor.empty()) return tensor;
-  tensor = unit_.names.fresh(fmt::format("{}_gm_{}", global.array->name, abbreviation(global.dtype)));
+  tensor = unit_.names.in_function(fmt::format("{}_gm_{}", global.array->name, abbreviation(global.dtype)));
   views_.line("GlobalTensor<{}> {};", type(global.dtype), tensor);
   views_.line("{}.SetGlobalBuffer({});", tensor, pointer_to({global.array, global.dtype, 0}));
   return tensor;
@@ -114,7 +114,7 @@ std::string AscendCWriter::precise(const std::string& function, int units) {
 std::string AscendCWriter::shape(int rows, int columns) {
   std::string& array = shapes_[{rows, columns}];
   if (!array.empty()) return array;
-  array = unit_.names.fresh(fmt::format("shape_{}x{}", rows, columns));
+  array = unit_.names.in_function(fmt::format("shape_{}x{}", rows, columns));
   views_.line("const uint32_t {}[] = {{{}, {}}};", array, rows, columns);
   return array;
 }

@@ -159,6 +159,7 @@ bool CoreWriter::is_kept(const Step& step) const {
 void CoreWriter::find_needed_variables() {
   // What a call needs shows when it is written.
   Unit draft(unit_.program);
+  draft.names.enter_block();
   const std::unique_ptr<CoreWriter> calls = make_writer(draft, core_, dialect_);
   walk(draft.program.body, [&](const Step& step) {
     if (is_own(step)) calls->write_step(step);

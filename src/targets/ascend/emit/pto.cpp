@@ -68,7 +68,7 @@ std::string PtoWriter::address(const Local& local) {
   const Area& area = *local.area;
   std::string& start = areas_[&area];
   if (start.empty()) {
-    start = unit_.names.fresh(label(area));
+    start = unit_.names.in_function(label(area));
     place(area, fmt::format("constexpr uint64_t {} = {};  // {}{} bytes", start, area.address,
                             area.slot.defined() ? "2 x " : "", area.bytes));
   }
@@ -105,7 +105,7 @@ std::string PtoWriter::tile(const Local& at, const View& view) {
   const std::string hint = at.area->name + (is_scales                                         ? "_scales"
                                             : at.area->name.find("tile") != std::string::npos ? ""
                                                                                               : "_tile");
-  std::string tile = varies ? unit_.names.local(hint) : unit_.names.fresh(hint);
+  std::string tile = varies ? unit_.names.local(hint) : unit_.names.in_function(hint);
   (varies ? static_cast<Lines&>(out_) : views_).line("auto {} = {};", tile, initialiser);
   if (!varies) tiles_.emplace(initialiser, tile);
   return tile;

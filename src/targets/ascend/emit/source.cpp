@@ -100,6 +100,10 @@ std::string Names::fresh(const std::string& hint) {
   return name;
 }
 
+std::string Names::in_function(const std::string& hint) {
+  return blocks_.at(1).names.emplace_back(fresh(hint));
+}
+
 std::string Names::local(const std::string& hint) { return blocks_.back().names.emplace_back(fresh(hint)); }
 
 const std::string& Names::of(const Expr& variable) {
@@ -286,7 +290,8 @@ std::string Source::print(const Expr& expr, int outer_precedence) {
     case Op::log:
     case Op::tanh:
       ir::refuse(where_,
-                 "Ascend's scalar unit has no {}, so a bound, an origin, a condition or a let cannot use it: "
+                 "Ascend's scalar unit has no {}, so a bound, an origin, a condition or an integer let "
+                 "cannot use it: "
                  "compute it in a Parallel, or pass the result in an argument",
                  spelling(expr->op));
     default: break;

@@ -28,6 +28,8 @@ class Names {
   /// For the whole file.
   std::string fresh(const std::string& hint);
   const std::string& of(const Buffer& array);
+  /// For the outermost block that is open.
+  std::string in_function(const std::string& hint);
   /// These two are free again when the block that first asks for them ends.
   std::string local(const std::string& hint);
   const std::string& of(const Expr& variable);
