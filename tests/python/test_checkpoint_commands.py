@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -74,6 +76,7 @@ def test_what_is_left_dense(rng, tmp_path, run):
     more = {
         "lm_head": (8, 32),
         "moe.gate": (4, 32),
+        "moe.router.layer": (4, 32),
         "ragged": (4, 40),
         "visual.0.fc": (4, 32),
         "my_visual": (4, 32),
@@ -98,13 +101,18 @@ def test_what_is_left_dense(rng, tmp_path, run):
     assert report["left_dense"] == {
         cf.EMBEDDING: "embedding",
         "moe.gate.weight": "router",
+        "moe.router.layer.weight": "router",
         "moe.experts.down_proj": "experts in one tensor",
         "ragged.weight": "K is no multiple of 16",
         **{f"{module}.weight": "ignored" for module in (K, UP, DOWN, "visual.0.fc")},
     }
     checkpoint = mt.load(tmp_path / "out")
     dense = {name.removesuffix(".weight") for name in report["left_dense"] if name.endswith(".weight")}
-    assert set(checkpoint.config["quantization_config"]["ignore"]) == dense
+    ignore = checkpoint.config["quantization_config"]["ignore"]
+    assert {name for name in ignore if not name.startswith("re:")} == dense
+    expression = "|".join(name[3:] for name in ignore if name.startswith("re:"))
+    modules = {name.removesuffix(".weight") for name in checkpoint if name.endswith(".weight")}
+    assert {module for module in modules if re.match(expression, f"outer.{module}")} == dense
     assert not mt.dequantize(checkpoint["zero.weight"]).any()
     # The ignored k has no say in the factor.
     largest = max(float(np.abs(files.stored[f"{module}.weight"]).max()) for module in (Q, V))
@@ -127,17 +135,31 @@ def test_weights_that_are_stored_with_k_first(rng, tmp_path, run, model_type, na
     assert report["recipes"][0]["error"] == pytest.approx(relative_error(weight.swapaxes(-1, -2), expected))
 
 
+def test_gpt_oss_declares_the_experts_that_stay_dense(rng, tmp_path, run):
+    names = [f"model.layers.{i}.mlp.experts.{part}_proj" for i in (0, 1) for part in ("gate_up", "down")]
+    files = cf.Files({"model_type": "gpt_oss"}, {name: cf.weights(rng, (2, 32, 32)) for name in names}, {})
+    command = "quantize", files.write(tmp_path / "in"), tmp_path / "out", "-f", "mxfp4", "--convention"
+    run(*command, "gpt-oss", "--ignore", "1.*.down_proj", status=2)
+    assert f"or neither, got only '{names[2]}'" in run.stderr
+    run(*command, "gpt-oss", "--ignore", "layers.1")
+    dense = mt.load(tmp_path / "out").config["quantization_config"]["modules_to_not_convert"]
+    assert [name for name in dense if "experts" in name] == ["model.layers.1.mlp.experts"]
+
+
 @pytest.mark.parametrize(
     ("name", "format", "note"),
     [
         ("h.0.c_fc", "mxfp4", "Conv1D"),
         ("mlp.experts.0.w1", "nvfp4", "misreads experts"),
         ("mlp.experts.0.w1", "mxfp4", ""),
+        ("ignored.experts.0.w1", "mxfp4", "dense experts"),
+        ("ignored.experts.0.w1", "mxfp8", ""),
     ],
 )
 def test_it_warns_of_what_transformers_would_misread(rng, tmp_path, run, name, format, note):
-    files = cf.Files({"model_type": "gpt2"}, {f"{name}.weight": cf.weights(rng, (32, 32))}, {})
-    run("quantize", files.write(tmp_path / "in"), tmp_path / "out", "-f", format)
+    weights = {f"{module}.weight": cf.weights(rng, (32, 32)) for module in (name, "fc", "ignored.fc")}
+    folder = cf.Files({"model_type": "gpt2"}, weights, {}).write(tmp_path / "in")
+    run("quantize", folder, tmp_path / "out", "-f", format, "--ignore", "ignored")
     assert note in run.stderr and bool(note) == bool(run.stderr)
 
 
@@ -233,7 +255,8 @@ def test_side_files_travel_and_the_input_is_safe(rng, tmp_path, run, command):
         link.symlink_to(path)
 
     (tmp_path / "alias").symlink_to(snapshot)
-    for path in snapshot, snapshot / "onnx" / "..", tmp_path / "alias", blobs, tmp_path:
+    aliases = snapshot / "onnx" / "..", tmp_path / "alias"
+    for path in snapshot, *aliases, snapshot / "1_Pooling", blobs, tmp_path:
         run(*command, snapshot, path, "--overwrite", status=2)
         assert "would overwrite the input" in run.stderr
     run(*command, snapshot, out)
@@ -245,10 +268,14 @@ def test_side_files_travel_and_the_input_is_safe(rng, tmp_path, run, command):
     assert len(list(out.glob("model-*.safetensors"))) > 2
 
 
-@pytest.mark.parametrize("fault", ["nan", "disk", signal.SIGINT, signal.SIGTERM])
-def test_a_failure_midway_leaves_nothing(rng, tmp_path, monkeypatch, capsys, fault):
+@pytest.mark.parametrize("fault", ["nan", "disk", signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_failure_midway_leaves_nothing(rng, tmp_path, monkeypatch, capsys, request, fault):
     import safetensors.numpy
 
+    if not isinstance(fault, str):
+        # Tests that run in the background inherit ignored signals.
+        usual = signal.default_int_handler if fault == signal.SIGINT else signal.SIG_DFL
+        request.addfinalizer(partial(signal.signal, fault, signal.signal(fault, usual)))
     files, save_file, saved = cf.dense(rng), safetensors.numpy.save_file, []
     if fault == "nan":
         files.stored[f"{O}.weight"][3, 4] = np.nan

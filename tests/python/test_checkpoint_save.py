@@ -46,6 +46,8 @@ def test_it_stores_what_the_tool_would(rng, tmp_path, maker, format):
         assert_same(stored[name], array)
     if files.config and "ignore" in files.settings:
         files.settings["ignore"] = ["model.embed_tokens", "lm_head"]
+        if maker is cf.compressed_tensors:
+            files.settings["ignore"] += [r"re:(.*\.)?embed_tokens$", r"re:(.*\.)?lm_head$"]
     for name, document in (files.other_json | {"config.json": files.config or {}}).items():
         assert_includes(cf.read_json(tmp_path / name), document)
 
@@ -154,6 +156,23 @@ def test_what_may_be_replaced(rng, tmp_path):
     assert sorted(os.listdir(old)) == ["config.json", "model.safetensors"]
     assert sorted(os.listdir(tmp_path)) == ["model", "notes"]
     assert (old / "model.safetensors").stat().st_mode == (tmp_path / "notes").stat().st_mode
+
+
+def test_other_work_is_never_replaced(rng, tmp_path, monkeypatch):
+    new = {"w": cf.weights(rng, 4)}
+    outer = cf.dense(rng).write(tmp_path / "outer")
+    inner = cf.dense(rng).write(outer / "inner")
+    with pytest.raises(FileExistsError, match="holds the folder inner too"):
+        mt.save(outer, new, overwrite=True)
+    (inner / "config.json").unlink()
+    with pytest.raises(FileExistsError, match="is not a checkpoint"):
+        mt.save(inner, new, overwrite=True)
+    assert cf.EMBEDDING in mt.load(outer) and cf.EMBEDDING in mt.load(inner)
+
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    with pytest.raises(ValueError, match="is the working folder"):
+        mt.save(".", new)
 
 
 def test_a_dense_model_loses_its_old_quantization_config(rng, tmp_path):

@@ -13,12 +13,11 @@ transformers = pytest.importorskip("transformers")
 pytest.importorskip("compressed_tensors")
 
 TOKENS = torch.arange(12)[None]
+SIZES = {key: value for key, value in cf.LLAMA.items() if type(value) is int}
 
 
-def load_stock(folder, **options):
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, output_loading_info=True, **options
-    )
+def load_stock(folder, model_class=transformers.AutoModelForCausalLM, **options):
+    model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
     return model
 
@@ -77,9 +76,33 @@ def test_saved_with_mixed_formats(rng, tmp_path):
     assert_runs_our_weights(tmp_path)
 
 
+@pytest.mark.parametrize("ignored", ["vision_tower", "language_model"])
+def test_ignored_layers_that_are_renamed_as_they_load(tmp_path, ignored):
+    vision = transformers.CLIPVisionConfig(**SIZES, image_size=16, patch_size=8)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=transformers.LlamaConfig(**SIZES))
+    dense = transformers.LlavaForConditionalGeneration(config).bfloat16()
+    dense.save_pretrained(tmp_path / "in")
+    paths = [str(tmp_path / "in"), str(tmp_path / "out")]
+    assert main(["quantize", *paths, "-f", "mxfp4", "--ignore", ignored]) == 0
+
+    model = load_stock(tmp_path / "out", type(dense))
+    for name, parameter in getattr(dense.model, ignored).named_parameters():
+        assert torch.equal(getattr(model.model, ignored).get_parameter(name), parameter)
+
+
+def test_mixed_formats_in_a_model_that_gains_a_prefix(rng, tmp_path):
+    stored = cf.dense(rng).stored
+    for module, format in {cf.Q: "mxfp4", cf.K: "mxfp4", cf.DOWN: "mxfp8"}.items():
+        stored[f"{module}.weight"] = mt.quantize(stored[f"{module}.weight"], format)
+    mt.save(tmp_path, {name.removeprefix("model."): x for name, x in stored.items()}, config=cf.LLAMA)
+    model = load_stock(tmp_path)
+    model(TOKENS)
+    for name in f"{cf.Q}.weight", f"{cf.DOWN}.weight":
+        assert torch.equal(model.get_parameter(name), dequantized(stored, name))
+
+
 def test_gpt_oss(tmp_path):
-    sizes = {key: value for key, value in cf.LLAMA.items() if type(value) is int}
-    config = transformers.GptOssConfig(**sizes, num_local_experts=3, num_experts_per_tok=2)
+    config = transformers.GptOssConfig(**SIZES, num_local_experts=3, num_experts_per_tok=2)
     torch.manual_seed(0)
     dense = transformers.GptOssForCausalLM(config).bfloat16()
     dense.save_pretrained(tmp_path / "in")

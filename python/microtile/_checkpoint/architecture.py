@@ -67,7 +67,14 @@ def role(name: str) -> str | None:
     """What a matrix is, if it is of a kind that is usually left dense."""
     if is_embedding(name):
         return "embedding"
-    return "head" if _leaf(name) in _HEADS else "router" if _leaf(name) in _ROUTERS else None
+    # Some routers keep their matrix in a layer of their own, as in router.layer and gate.wg.
+    if any(part in _ROUTERS for part in module_of(name).split(".")[-2:]):
+        return "router"
+    return "head" if _leaf(name) in _HEADS else None
+
+
+def is_one_expert(name: str) -> bool:
+    return re.search(r"\.experts\.[0-9]+\.[^.]+\.weight$", name) is not None
 
 
 def is_expert_stack(name: str) -> bool:

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from . import architecture, conventions, quantizing, reports, saving
-from .conventions.compressed_tensors import transformers_limit
+from .conventions.compressed_tensors import transformers_limits
 from .entries import Decoded
 from .loading import Contents, load, survey
 
@@ -22,7 +22,7 @@ _Model = Annotated[str, Argument(help="A folder, a safetensors or GGUF file, or 
 _Revision = Annotated[str | None, Option(help="A branch, tag or commit of a model on the hub.")]
 _Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 _Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace a checkpoint at OUTPUT, with everything in its folder.")
+    bool, Option("--overwrite", help="Replace a checkpoint at OUTPUT, with its side files.")
 ]
 _ShardSize = Annotated[
     str | None,
@@ -127,7 +127,7 @@ def quantize(
 
     source = load(model, revision=revision)._contents
     plan = quantizing.Plan(source, recipes, ignore or [], include or [], writer)
-    with _progress("quantizing", source) as track:
+    with _unwinding_on_signals(), _progress("quantizing", source) as track:
         if output is not None and writer is not None:
             plan.write(output, writer, max_shard_size, overwrite, track)
         else:
@@ -135,7 +135,7 @@ def quantize(
 
     report = reports.errors(plan)
     if output is not None:
-        report["output"] = _written(output)
+        report["output"] = _written(output, source)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -164,30 +164,28 @@ def convert(
     for entry in checkpoint._contents.scaled:
         if dense_embeddings and architecture.is_embedding(entry.name):
             checkpoint._contents.entries[entry.name] = Decoded(entry.name, entry.data, entry)
-    with _progress("converting", checkpoint._contents) as track:
+    with _unwinding_on_signals(), _progress("converting", checkpoint._contents) as track:
         changed = saving.write(
             output, checkpoint, convention, max_shard_size=max_shard_size, overwrite=overwrite, track=track
         )
     for (wanted, declared), count in changed.items():
         _note(saving.describe_change(wanted, declared, count))
-    if checkpoint.convention == "gguf":
-        _note("the tensors keep GGUF's names and have no model's config, so transformers cannot load them")
-    report = _written(output)
+    report = _written(output, checkpoint._contents)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         reports.print_written(report)
 
 
-def _written(output: Path) -> reports.Report:
+def _written(output: Path, source: Contents) -> reports.Report:
     """Reads the headers back, and warns of what transformers would misread."""
     contents = survey(output)
     contents.damage.raise_first()
-    if contents.convention == "compressed-tensors":
-        model_type = contents.config.get("model_type")
-        for limit in dict.fromkeys(transformers_limit(entry, model_type) for entry in contents.scaled):
-            if limit is not None:
-                _note(f"transformers 5.27 {limit}")
+    if source.convention == "gguf":
+        _note("the tensors keep GGUF's names and have no model's config, so transformers cannot load them")
+    elif contents.convention == "compressed-tensors":
+        for limit in transformers_limits(contents.entries.values(), contents.config.get("model_type")):
+            _note(f"transformers 5.27 {limit}")
     return reports.written(contents)
 
 
@@ -201,7 +199,7 @@ def _items(text: str) -> list[str]:
 
 @contextmanager
 def _progress(doing: str, contents: Contents) -> Iterator[quantizing.Track]:
-    """A bar on a terminal's stderr, by bytes. Meanwhile SIGTERM unwinds, which removes unfinished output."""
+    """A bar on a terminal's stderr, by bytes."""
     from rich import progress
     from rich.console import Console
 
@@ -216,9 +214,20 @@ def _progress(doing: str, contents: Contents) -> Iterator[quantizing.Track]:
             yield name
             bar.advance(task, size)
 
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with bar:
+        yield track
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Being terminated, or losing the terminal, removes unfinished output as Ctrl-C does."""
+    fatal = [
+        number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in fatal:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        with bar:
-            yield track
+        yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

@@ -11,7 +11,7 @@ _READABLE = (".safetensors", ".gguf")
 _PICKLED = (".bin", ".ckpt", ".pt", ".pth")
 _WEIGHTS = (*_READABLE, *_PICKLED, ".h5", ".msgpack", ".npz", ".onnx", ".onnx_data", ".ot", ".tflite")
 # The folders that tokenizers and sentence-transformers read. Others hold further exports of the weights.
-_SIDE_FOLDERS = ("additional_chat_templates", "[0-9]_*")
+SIDE_FOLDERS = ("additional_chat_templates", "[0-9]_*")
 _REWRITTEN = ("config.json", "hf_quant_config.json", "*.index.json")
 
 
@@ -68,7 +68,7 @@ def _download(repository: str, inside: str, revision: str | None) -> Path:
         names = [path.name for path in numbered_with(Path(inside))]
     else:
         names = [*(indexed_shards(local) or [SINGLE_FILE])]
-    side_folders = (pattern(f"{name}/*") for name in _SIDE_FOLDERS)
+    side_folders = (pattern(f"{name}/*") for name in SIDE_FOLDERS)
     snapshot = fetch(*(pattern(glob.escape(name)) for name in names), *side_folders, unwanted=("*.bin",))
     if not is_file and not (local / names[0]).exists():
         fetch(pattern("*.safetensors"), unwanted=(pattern("*/*"),))
@@ -89,5 +89,5 @@ def side_files(folder: Path) -> list[Path]:
         for path in folder.glob("[!.]*")
         if not path.name.endswith(_WEIGHTS) and not any(fnmatchcase(path.name, name) for name in _REWRITTEN)
     ]
-    nested = [path for name in _SIDE_FOLDERS for path in folder.glob(f"{name}/[!.]*")]
+    nested = [path for name in SIDE_FOLDERS for path in folder.glob(f"{name}/[!.]*")]
     return sorted(path for path in own + nested if path.is_file())

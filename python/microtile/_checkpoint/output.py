@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._frameworks import Array
+from .locating import SIDE_FOLDERS
 from .storage import INDEX, SINGLE_FILE
 
 _UNITS = {"": 1, "B": 1} | {
@@ -43,11 +44,22 @@ def check_destination(path: Path, inputs: Iterable[Path], *, overwrite: bool) ->
             f"{path} is a mount point, which cannot be replaced in one step: name a folder in it"
         )
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        if not any(target.glob("*.safetensors")):
-            raise FileExistsError(f"{path} exists and is not a checkpoint, so it is never replaced")
+        _check_replaceable(path, target)
         if not overwrite:
             raise FileExistsError(f"{path} exists: pass --overwrite or overwrite=True to replace it")
+    if target.exists() and target.samefile(os.curdir):
+        raise ValueError(f"{path} is the working folder, which would be replaced: name a folder in it")
     return target
+
+
+def _check_replaceable(path: Path, target: Path) -> None:
+    """A slip of the path must not delete other models, or a repository."""
+    if not (target / "config.json").exists() or not any(target.glob("*.safetensors")):
+        raise FileExistsError(f"{path} exists and is not a checkpoint, so it is never replaced")
+    side_folders = {folder for pattern in SIDE_FOLDERS for folder in target.glob(pattern)}
+    for inner in sorted(target.iterdir()):
+        if inner.is_dir() and inner not in side_folders:
+            raise FileExistsError(f"{path} holds the folder {inner.name} too, so it is never replaced")
 
 
 def _places(path: Path) -> tuple[Path, Path]:
@@ -72,6 +84,7 @@ def staged(target: Path, *, overwrite: bool) -> Iterator[Path]:
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
+    _flush(target.parent)
 
 
 def _flush(path: Path) -> None:

@@ -1,10 +1,8 @@
 """Quantizes a dense model one tensor at a time, and measures what that costs each layer."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +15,7 @@ from .conventions import gpt_oss
 from .conventions.base import Writer
 from .entries import Entry, finite_magnitude
 from .loading import Contents
+from .patterns import matching
 from .storage import REALS
 
 RULES = ("floor", "ceil", "even", "rceil")
@@ -89,24 +88,6 @@ class Layer:
         return finite_magnitude(self.entry.data, self.read())
 
 
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    if not pattern.startswith("re:"):
-        return lambda name: fnmatchcase(f".{name}.", f"*.{pattern}.*")
-    try:
-        expression = re.compile(pattern[3:])
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
-    return lambda name: any(map(expression.match, (name, architecture.module_of(name))))
-
-
-def _matching(names: Sequence[str], patterns: Sequence[str], option: str) -> set[str]:
-    matches = {pattern: set(filter(_matcher(pattern), names)) for pattern in patterns}
-    for pattern, found in matches.items():
-        if not found:
-            raise ValueError(f"{option} {pattern!r} matches no weight; their names are such as {names[0]!r}")
-    return set().union(*matches.values())
-
-
 class Plan:
     """Which of a model's matrices are quantized, and why the others are not."""
 
@@ -135,7 +116,7 @@ class Plan:
         matrices = [name for name, entry in source.entries.items() if _is_weight(entry)]
         if not matrices:
             raise ValueError(f"{source.path} has no float32, float16 or bfloat16 matrix named as in P.weight")
-        ignored, included = _matching(matrices, ignore, "--ignore"), _matching(matrices, include, "--include")
+        ignored, included = matching(matrices, ignore, "--ignore"), matching(matrices, include, "--include")
         block = max(numerics.block_size(recipe.format) for recipe in recipes)
         for name in matrices:
             layer = Layer(
@@ -154,6 +135,9 @@ class Plan:
         if not self.layers:
             reasons = "; ".join(dict.fromkeys(self.left_dense.values()))
             raise ValueError(f"no weight of {source.path} is left to quantize ({reasons})")
+
+        if isinstance(writer, gpt_oss.Output):
+            gpt_oss.check_pairs(self.layers, self.left_dense)
 
         self._sets: dict[str, list[Layer]] = {}
         for name, layer in self.layers.items():

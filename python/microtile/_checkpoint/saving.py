@@ -65,6 +65,8 @@ class Model:
             raise ValueError(f"{name!r} would be read as part of a quantized weight: pass a ScaledTensor")
         if name.endswith(".weight") and array.ndim == 2:
             self.layers.dense.append(architecture.module_of(name))
+        elif architecture.is_expert_stack(name):
+            self.layers.dense_stacks.append(name)
         if self.layers.has_fp8_cache and (match := _CACHE_SCALE.fullmatch(name)):
             self.shards.add(self._writer.cache_scale(match[1], match[2], array))
         else:
@@ -116,7 +118,9 @@ def new_model(
     overwrite: bool,
 ) -> Iterator[Model]:
     """The side files of `source` travel with the model, and none of its files is replaced."""
-    inputs = [source.path, *(file.path for file in source.files)] if source else []
+    # A lone file's neighbours may be anything.
+    beside = side_files(source.folder) if source and (source.path.is_dir() or source.config) else []
+    inputs = [source.path, *(file.path for file in source.files), *beside] if source else []
     target = output.check_destination(Path(path), inputs, overwrite=overwrite)
     if max_shard_size is None:
         # A shard is held in memory until it is full.
@@ -126,9 +130,8 @@ def new_model(
     config = _without_quantization(config)
 
     with output.staged(target, overwrite=overwrite) as folder:
-        # A lone file's neighbours may be anything.
-        if source and (source.path.is_dir() or source.config):
-            output.copy_files(side_files(source.folder), source.folder, folder)
+        if source:
+            output.copy_files(beside, source.folder, folder)
         has_fp8_cache = source is not None and source.kv_cache == FP8_CACHE
         model = Model(writer, output.Shards(folder, max_bytes), has_fp8_cache=has_fp8_cache)
         yield model
@@ -193,7 +196,7 @@ def save(
         activations: By a weight's name, the format that servers should quantize its inputs to.
         input_scales: By a weight's name, the calibrated `global_scale` that NVFP4 inputs need.
         max_shard_size: In bytes, or such as "2GB". By default 5 GB, or as a `Checkpoint`'s shards.
-        overwrite: Replace a checkpoint at `path`, with everything in its folder.
+        overwrite: Replace a checkpoint at `path`, with its side files.
     """
     changed = write(path, tensors, convention, config, activations, input_scales, max_shard_size, overwrite)
     for (wanted, declared), count in changed.items():

@@ -50,6 +50,7 @@ class Layers:
 
     packed: dict[Scheme, list[str]] = field(default_factory=dict)
     dense: list[str] = field(default_factory=list)
+    dense_stacks: list[str] = field(default_factory=list)
     has_fp8_cache: bool = False
 
 

@@ -1,7 +1,7 @@
 """The convention of vLLM's compressed-tensors and llm-compressor. Its tensor factors divide."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..._scaled_tensor import ScaledTensor
 from .. import architecture, numerics
 from ..entries import Entry, Packed, PlainFp8, Scaled
 from ..errors import CheckpointError
+from ..patterns import with_endings
 from ..settings import Settings
 from ..storage import Store, Stored
 from .base import FP8_CACHE, Layers, Reader, Writer, quantized_modules, typed_parts
@@ -168,14 +169,18 @@ class Output(Writer):
     def quantization_config(self, layers: Layers) -> dict[str, Any]:
         # The commonest scheme takes whatever is neither named nor ignored, so a loader may rename modules.
         schemes = sorted(layers.packed, key=lambda scheme: (-len(layers.packed[scheme]), scheme))
+        packed = {module for modules in layers.packed.values() for module in modules}
         groups = {}
         for number, scheme in enumerate(schemes):
-            targets = layers.packed[scheme]
+            named = layers.packed[scheme]
             if number == 0:
-                targets = ["Linear", *filter(architecture.is_embedding, targets)]
+                named = [*filter(architecture.is_embedding, named)]
+            targets = with_endings(named, packed.union(layers.dense).difference(named))
+            # transformers decodes all experts by the group that has an expression with this word.
+            targets = [target for target in targets if target in named or "experts" not in target]
             groups[f"group_{number}"] = {
                 "format": _STORAGE[scheme.format],
-                "targets": targets,
+                "targets": targets if number else ["Linear", *targets],
                 "weights": _arguments(scheme.format, dynamic=False),
                 "input_activations": _arguments(scheme.activation, dynamic=True)
                 if scheme.activation
@@ -187,7 +192,7 @@ class Output(Writer):
             "quantization_status": "compressed",
             "format": storages.pop() if len(storages) == 1 else "mixed-precision",
             "config_groups": groups,
-            "ignore": layers.dense,
+            "ignore": with_endings(layers.dense, packed),
             "kv_cache_scheme": _FP8_CACHE if layers.has_fp8_cache else None,
         }
 
@@ -213,7 +218,17 @@ def _arguments(format: str, *, dynamic: bool) -> dict[str, Any]:
     }
 
 
-def transformers_limit(entry: Scaled, model_type: str | None) -> str | None:
+def transformers_limits(entries: Collection[Entry], model_type: str | None) -> list[str]:
+    """What stock transformers does wrong with these tensors, though the convention allows them."""
+    formats = {entry.format for entry in entries if isinstance(entry, Scaled)}
+    limits = [_transformers_limit(entry, model_type) for entry in entries if isinstance(entry, Scaled)]
+    dense = (entry.name for entry in entries if not isinstance(entry, Scaled))
+    if formats != {"mxfp8_e4m3"} and any(map(architecture.is_one_expert, dense)):
+        limits.append("cannot load dense experts beside weights of 4 or 6 bits: microtile.torch can")
+    return [limit for limit in dict.fromkeys(limits) if limit is not None]
+
+
+def _transformers_limit(entry: Scaled, model_type: str | None) -> str | None:
     """What stock transformers does wrong with such a weight, though the convention allows it."""
     if architecture.is_stored_k_first(entry.name, model_type):
         return "cannot load packed Conv1D layers: load the model with microtile.torch"
@@ -221,6 +236,6 @@ def transformers_limit(entry: Scaled, model_type: str | None) -> str | None:
         return "cannot load packed embeddings: microtile convert --dense-embeddings decodes them"
     if len(entry.shape) > 2:
         return "cannot load packed stacks of experts in this convention"
-    if ".experts." in entry.name and entry.format in ("nvfp4", "mxfp8_e4m3"):
+    if architecture.is_one_expert(entry.name) and entry.format in ("nvfp4", "mxfp8_e4m3"):
         return f"misreads experts of {entry.format} as it fuses them, and reads those of mxfp4 rightly"
     return None

@@ -1,7 +1,7 @@
 """The MXFP4 experts of gpt-oss: X_blocks and X_scales for transformers, X.blocks and X.scales for OpenAI."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..._frameworks import Array
@@ -9,7 +9,7 @@ from ..._scaled_tensor import ScaledTensor
 from .. import architecture
 from ..entries import Entry, Packed
 from ..storage import Store, Stored
-from .base import Layers, Reader, Writer
+from .base import Layers, Reader, Scheme, Writer
 
 _BLOCK_BYTES = 16
 _ORIGINAL_NAMES = ("mlp1_weight", "mlp2_weight")
@@ -17,6 +17,16 @@ _ORIGINAL_NAMES = ("mlp1_weight", "mlp2_weight")
 
 def is_expert_stack(name: str) -> bool:
     return architecture.is_expert_stack(name) or name.endswith(_ORIGINAL_NAMES)
+
+
+def check_pairs(packed: Iterable[str], dense: Iterable[str]) -> None:
+    """The config can leave a layer's experts dense, but not one of their two stacks."""
+    modules = {name.rpartition(".")[0] for name in dense if is_expert_stack(name)}
+    for name in packed:
+        if name.rpartition(".")[0] in modules:
+            raise ValueError(
+                f"gpt-oss packs both of a layer's stacks of experts or neither, got only {name!r}"
+            )
 
 
 def has_experts(store: Store) -> bool:
@@ -61,4 +71,6 @@ class Output(Writer):
 
     def quantization_config(self, layers: Layers) -> dict[str, Any]:
         dense = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+        check_pairs(layers.packed[Scheme("mxfp4", "")], layers.dense_stacks)
+        dense += dict.fromkeys(name.rpartition(".")[0] for name in layers.dense_stacks)
         return {"quant_method": "mxfp4", "modules_to_not_convert": dense}
