@@ -36,8 +36,11 @@ bool touches(const Effects& effects, const AreaPtr& area) {
 
 class Lowerer {
  public:
-  Lowerer(Program& program, Dialect dialect, bool has_rings)
-      : program_(program), lowering_(program, dialect), tiles_(program, lowering_), has_rings_(has_rings) {}
+  Lowerer(Program& program, Dialect dialect, Allowance allowance)
+      : program_(program),
+        lowering_(program, dialect, allowance.scratch_bytes),
+        tiles_(program, lowering_),
+        has_rings_(allowance.has_rings) {}
 
   Steps lower_block_of_grid() {
     const ir::Kernel& kernel = program_.kernel;
@@ -215,11 +218,11 @@ class Lowerer {
 
 }  // namespace
 
-Program lower(ir::Kernel kernel, Dialect dialect, bool has_rings) {
+Program lower(ir::Kernel kernel, Dialect dialect, Allowance allowance) {
   Program program{.kernel = std::move(kernel),
                   .block_count = ir::variable("block_count", {1, ir::kAnyValue.high}, DType::int64),
                   .block_index = ir::variable("block_index", {0, ir::kAnyValue.high}, DType::int64)};
-  Steps body = Lowerer(program, dialect, has_rings).lower_block_of_grid();
+  Steps body = Lowerer(program, dialect, allowance).lower_block_of_grid();
 
   // Each core takes its share of the grid, so that one block's loads overlap the last one's stores.
   const std::vector<Expr>& grid = program.kernel.grid;

@@ -15,13 +15,25 @@ struct Rows {
   int pitch;
 };
 
+/// What a kernel spends on speed.
+struct Allowance {
+  /// Whether the tiles that a pipelined loop loads get two copies.
+  bool has_rings;
+  /// The most UB that the temporaries of one statement take.
+  int scratch_bytes;
+};
+
 class Lowering {
  public:
-  Lowering(Program& program, Dialect dialect) : program_(program), dialect_(dialect) {}
+  Lowering(Program& program, Dialect dialect, int scratch_bytes)
+      : program_(program), dialect_(dialect), scratch_bytes_(scratch_bytes) {}
 
   /// Only PTO has TQUANT.
   Dialect dialect() const { return dialect_; }
   const ir::Kernel& kernel() const { return program_.kernel; }
+  int scratch_bytes() const { return scratch_bytes_; }
+  /// A number for the name of a new one.
+  int count_temporary() { return temporaries_++; }
 
   /// Gives a tile its place on first use.
   const Rows& in_ub(const Buffer& tile);
@@ -33,12 +45,11 @@ class Lowering {
  private:
   Program& program_;
   Dialect dialect_;
+  int scratch_bytes_;
+  int temporaries_ = 0;
   /// It keeps the tiles alive.
   std::unordered_map<const ir::BufferNode*, std::pair<Buffer, Rows>> ub_tiles_;
 };
-
-/// The most UB that the temporaries of one statement take.
-constexpr int kScratchBytes = 48 * 1024;
 
 /// The vector core's instructions, with no synchronisation, for a Map, a Reduce, or any Copy but one between
 /// scaled regions. All its tiles are in UB.

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "targets/ascend/program.hpp"
+#include "targets/ascend/lowering.hpp"
 #include "targets/module.hpp"
 
 namespace microtile::ascend {
@@ -13,9 +13,8 @@ namespace microtile::ascend {
 /// Leaves no Mma that clears, no real block-wide variable, and no map that changes nothing.
 ir::Kernel simplify(ir::Kernel kernel);
 
-/// Places the tiles, and turns statements into instructions. With `has_rings`, the tiles that a pipelined loop
-/// loads get two copies.
-Program lower(ir::Kernel kernel, Dialect dialect, bool has_rings);
+/// Places the tiles, and turns statements into instructions.
+Program lower(ir::Kernel kernel, Dialect dialect, Allowance allowance);
 
 /// Gives every area an address. Those that are never in use together may share one. Throws a CompileError if a
 /// memory is too small.

@@ -74,7 +74,7 @@ void quantize_natively(Workspace& workspace, const Copy& copy) {
     is_right =
         is_right && (edge % format.block == 0 || copy.dst.origin.back() + copy.dst.shape.back() <= edge);
   }
-  is_right = workspace.define("is_finite", is_right);
+  is_right = workspace.define("keeps_bytes", is_right);
 
   const auto store = [&](const Local& dense, const Region& dst) {
     const std::vector<Expr> axes = ir::make_axes(dst.shape);
@@ -100,7 +100,7 @@ void lower_copy(Workspace& workspace, const Copy& copy) {
     part.src = strip_of(copy.src, origins, extents);
     part.dst = strip_of(copy.dst, origins, extents);
     // Its values alone would fill the scratch space.
-    if (count_of(part.src) * bytes_of(1, DType::float32) >= kScratchBytes) throw Misfit();
+    if (count_of(part.src) * bytes_of(1, DType::float32) >= workspace.scratch_bytes()) throw Misfit();
     const bool is_native = workspace.dialect() == Dialect::pto && suits_tquant(part);
     is_native ? quantize_natively(workspace, part) : lower_expanded(workspace, part);
   });

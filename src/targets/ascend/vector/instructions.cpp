@@ -10,12 +10,24 @@
 namespace microtile::ascend {
 namespace {
 
+/// Refers to elements or to a scalar.
+struct Member {
+  Member(const Local& elements) : local(&elements), scalar(&elements.offset) {}
+  Member(const Expr& value) : scalar(&value) {}
+  Member(const Operand& operand)
+      : Member(std::visit([](const auto& either) { return Member(either); }, operand)) {}
+
+  const Local* local = nullptr;
+  /// The offset, or the scalar.
+  const Expr* scalar = nullptr;
+};
+
 /// An instruction, taken apart.
 struct Parts {
   std::string name;
-  std::vector<Local> written;
-  std::vector<Operand> read;
-  /// For listings.
+  std::vector<Member> written;
+  std::vector<Member> read;
+  /// For listings. That of a transfer comes from its runs.
   std::string shape;
   Pipe pipe = Pipe::v;
   const Global* source = nullptr;
@@ -41,12 +53,12 @@ std::string shape_of(const Local& local, int rows, int columns, Per per) {
 }
 
 Parts parts_of(const LoadRows& load) {
-  return {"load_rows", {load.dst}, {}, shape_of(load.runs), Pipe::mte2, &load.src, nullptr, &load.runs};
+  return {"load_rows", {load.dst}, {}, {}, Pipe::mte2, &load.src, nullptr, &load.runs};
 }
 
 Parts parts_of(const StoreRows& store) {
   const std::string what = store.adds ? fmt::format("add_rows.{}", name(store.dst.dtype)) : "store_rows";
-  return {what, {}, {store.src}, shape_of(store.runs), Pipe::mte3, nullptr, &store.dst, &store.runs};
+  return {what, {}, {store.src}, {}, Pipe::mte3, nullptr, &store.dst, &store.runs};
 }
 
 Parts parts_of(const MoveRows& move) {
@@ -120,7 +132,7 @@ Parts parts_of(const Quantize& quantize) {
 }
 
 Parts parts_of(const ReadScalar& read) {
-  return {ir::to_string(read.variable) + " = read", {}, {read.src}, shape_of(read.src, 1), Pipe::scalar};
+  return {read.variable->name + " = read", {}, {read.src}, shape_of(read.src, 1), Pipe::scalar};
 }
 
 Parts parts_of(const WriteScalar& write) {
@@ -136,14 +148,20 @@ Parts take_apart(const VectorInstruction& instruction) {
   return std::visit([](const auto& node) { return parts_of(node); }, instruction);
 }
 
+std::vector<Member> members_of(const Parts& parts) {
+  std::vector<Member> members = parts.written;
+  members.insert(members.end(), parts.read.begin(), parts.read.end());
+  return members;
+}
+
 }  // namespace
 
 Effects effects_of(const VectorInstruction& instruction) {
   const Parts parts = take_apart(instruction);
   Effects effects{.agent = {Core::vector, parts.pipe}};
-  for (const Local& local : parts.written) effects.writes.push_back(local.area);
-  for (const Operand& operand : parts.read) {
-    if (const auto* local = std::get_if<Local>(&operand)) effects.reads.push_back(local->area);
+  for (const Member& member : parts.written) effects.writes.push_back(member.local->area);
+  for (const Member& member : parts.read) {
+    if (member.local != nullptr) effects.reads.push_back(member.local->area);
   }
   if (parts.source != nullptr) effects.array_read = parts.source->array;
   if (parts.destination != nullptr) effects.array_written = parts.destination->array;
@@ -153,12 +171,7 @@ Effects effects_of(const VectorInstruction& instruction) {
 std::vector<Expr> expressions_of(const VectorInstruction& instruction) {
   const Parts parts = take_apart(instruction);
   std::vector<Expr> found;
-  found.reserve(parts.written.size() + parts.read.size());
-  for (const Local& local : parts.written) found.push_back(local.offset);
-  for (const Operand& operand : parts.read) {
-    const auto* local = std::get_if<Local>(&operand);
-    found.push_back(local != nullptr ? local->offset : std::get<Expr>(operand));
-  }
+  for (const Member& member : members_of(parts)) found.push_back(*member.scalar);
   for (const Global* global : {parts.source, parts.destination}) {
     if (global != nullptr) found.push_back(global->offset);
   }
@@ -167,17 +180,28 @@ std::vector<Expr> expressions_of(const VectorInstruction& instruction) {
   return found;
 }
 
+std::vector<Local*> locals_of(VectorInstruction& instruction) {
+  std::vector<Local*> locals;
+  for (const Member& member : members_of(take_apart(instruction))) {
+    if (member.local != nullptr) locals.push_back(const_cast<Local*>(member.local));
+  }
+  return locals;
+}
+
+bool works_in_place(const VectorInstruction& instruction) {
+  return std::holds_alternative<Unary>(instruction) || std::holds_alternative<Binary>(instruction) ||
+         std::holds_alternative<Select>(instruction);
+}
+
 std::string to_string(const VectorInstruction& instruction) {
   const Parts parts = take_apart(instruction);
   std::vector<std::string> operands;
   if (parts.destination != nullptr) operands.push_back(to_string(*parts.destination));
-  for (const Local& local : parts.written) operands.push_back(to_string(local));
+  for (const Member& member : members_of(parts))
+    operands.push_back(member.local != nullptr ? to_string(*member.local) : ir::to_string(*member.scalar));
   if (parts.source != nullptr) operands.push_back(to_string(*parts.source));
-  for (const Operand& operand : parts.read) {
-    const auto* local = std::get_if<Local>(&operand);
-    operands.push_back(local != nullptr ? to_string(*local) : ir::to_string(std::get<Expr>(operand)));
-  }
-  return fmt::format("{} {} [{}]", parts.name, fmt::join(operands, ", "), parts.shape);
+  const std::string shape = parts.runs != nullptr ? shape_of(*parts.runs) : parts.shape;
+  return fmt::format("{} {} [{}]", parts.name, fmt::join(operands, ", "), shape);
 }
 
 }  // namespace microtile::ascend

@@ -2,8 +2,7 @@
 //
 // Every Local lies in UB and, but for those of scalars, starts on a block. An instruction with a `count`
 // takes that many consecutive elements of each operand, and writes no more. Counts are at least one and need
-// not fill a block. Elements are whatever the Local's type says, and a `dst` may be a source of its own
-// width. A scalar operand has the type of the elements.
+// not fill a block. Elements are whatever the Local's type says, and so is a scalar operand.
 //
 // Lanes past the end of a row hold undefined bytes. So no operand may trap, a division by zero included, and
 // a bit of a mask is defined or not on its own.
@@ -101,7 +100,7 @@ struct Binary {
   int count;
 };
 
-/// Never in place. Integers saturate, and take NaN as zero. CTRL decides whether reals do; e2m1 always does.
+/// Integers saturate, and take NaN as zero. CTRL decides whether reals do; e2m1 always does.
 ///
 ///   from                            to                       rounding
 ///   float32                         float16, e4m3, e5m2      nearest
@@ -203,7 +202,7 @@ struct Quantize {
   int count;
 };
 
-// These three run on the scalar pipe. Elements of UB are float32, int64, int32, uint32, uint16 or uint8.
+// These three run on the scalar pipe. Their elements have 32 or 64 bits.
 
 /// Declares a variable of the vector core, for the rest of its block, that holds an element of UB.
 struct ReadScalar {
@@ -229,6 +228,10 @@ using VectorInstruction =
 Effects effects_of(const VectorInstruction& instruction);
 /// What the scalar unit evaluates to issue an instruction: offsets, counts and scalar operands.
 std::vector<Expr> expressions_of(const VectorInstruction& instruction);
+/// Its places in UB, with those that it writes first.
+std::vector<Local*> locals_of(VectorInstruction& instruction);
+/// Whether its result may overwrite an operand.
+bool works_in_place(const VectorInstruction& instruction);
 std::string to_string(const VectorInstruction& instruction);
 
 }  // namespace microtile::ascend

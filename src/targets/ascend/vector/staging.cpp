@@ -62,7 +62,7 @@ Expr Stager::stage_load(const Expr& load) {
   std::vector<Split> indices;
   for (const Expr& arg : load->args) {
     Split index = from_zero(box_.split(arg));
-    if (!is_below(index.varying, kScratchBytes)) throw Misfit();
+    if (!is_below(index.varying, workspace_.scratch_bytes())) throw Misfit();
     const auto slope = box_.slope(box_.split(arg).varying);
     if (is_contested && (!slope || std::abs(slope->per_row) + std::abs(slope->per_column) > 1))
       throw Misfit();
@@ -112,7 +112,7 @@ Expr Stager::stage_load(const Expr& load) {
     shape.push_back(axis < 0 ? 1 : window.axes[axis].extent);
     bytes *= axis == line.axis ? whole_blocks(bytes_of(shape.back(), array->type.dtype())) : shape.back();
   }
-  if (bytes > kScratchBytes) throw Misfit();
+  if (bytes > workspace_.scratch_bytes()) throw Misfit();
   const Buffer tile = ir::make_tile(array->name + "_part", array->type, ir::Space::shared, shape);
   window.at = workspace_.rows_of(tile).at;
   for (int at = 0; at < tile.rank() && order[at] >= 0; ++at)

@@ -33,52 +33,7 @@ double points_in(const std::vector<int>& strip) {
   return std::accumulate(strip.begin(), strip.end(), 1.0, std::multiplies());
 }
 
-/// Positions in a listing, both included.
-struct Span {
-  int first;
-  int last;
-};
-
-struct Lifetimes {
-  std::unordered_map<AreaPtr, Span> areas;
-  std::vector<Span> loops;
-  int position = 0;
-
-  void add(const Steps& steps) {
-    for (const Step& step : steps) {
-      const int first = ++position;
-      if (const Steps* body = body_of(step)) add(*body);
-      if (step.as<Loop>() != nullptr) loops.push_back({first, position});
-      const auto effects = effects_of(step);
-      if (!effects) continue;
-      for (const auto* list : {&effects->reads, &effects->writes}) {
-        for (const AreaPtr& area : *list)
-          areas.try_emplace(area, Span{first, first}).first->second.last = first;
-      }
-    }
-  }
-};
-
 }  // namespace
-
-int Workspace::peak_bytes(const Steps& steps) const {
-  Lifetimes lifetimes;
-  lifetimes.add(steps);
-  std::vector<std::int64_t> changes(lifetimes.position + 2);
-  for (auto [area, span] : lifetimes.areas) {
-    if (!temporaries_.contains(area)) continue;
-    for (const Span& loop : lifetimes.loops) {
-      const bool meets = span.first <= loop.last && span.last >= loop.first;
-      if (meets && (span.first < loop.first || span.last > loop.last))
-        span = {std::min(span.first, loop.first), std::max(span.last, loop.last)};
-    }
-    changes[span.first] += area->bytes;
-    changes[span.last + 1] -= area->bytes;
-  }
-  std::partial_sum(changes.begin(), changes.end(), changes.begin());
-  return static_cast<int>(
-      std::min<std::int64_t>(*std::max_element(changes.begin(), changes.end()), INT32_MAX));
-}
 
 void Workspace::walk_strips(const std::vector<Cut>& cuts, const std::vector<int>& strip,
                             std::vector<Expr> origins, std::vector<int> extents, const StripLowering& lower) {
@@ -112,12 +67,12 @@ std::vector<int> Workspace::in_strips(const std::vector<Cut>& cuts, const StripL
     const bool can_shrink = shrink(next, cuts);
     try {
       Steps steps = collect([&] { walk_strips(cuts, strip, {}, {}, lower); });
-      const int bytes = peak_bytes(steps);
-      if (bytes <= kScratchBytes || !can_shrink) {
+      const auto bytes = static_cast<double>(peak_bytes(steps));
+      if (bytes <= scratch_bytes() || !can_shrink) {
         append(steps_, std::move(steps));
         return strip;
       }
-      while (points_in(next) * bytes > points_in(strip) * kScratchBytes && shrink(next, cuts)) continue;
+      while (points_in(next) * bytes > points_in(strip) * scratch_bytes() && shrink(next, cuts)) continue;
     } catch (const Misfit&) {
       if (!can_shrink) throw;
     }

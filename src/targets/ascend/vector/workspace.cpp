@@ -17,11 +17,6 @@ Workspace::Workspace(Lowering& lowering, const ir::Stmt& stmt)
       named_(ir::accesses(stmt)),
       written_(ir::accesses(lowering.kernel().body).writes) {}
 
-Steps Workspace::finish() {
-  for (std::string& reason : notes_) lowering_.note(std::move(reason));
-  return std::move(steps_);
-}
-
 void Workspace::note(const std::string& reason) {
   std::string text = fmt::format("line {}: {}", where_.line, reason);
   if (!ir::contains(notes_, text)) notes_.push_back(std::move(text));
@@ -133,17 +128,10 @@ bool Workspace::redirect(const Local& from, const Local& to) {
   if (instruction == nullptr || !written_once_.contains(from.area)) return false;
   const Effects effects = effects_of(*instruction);
   if (effects.writes != std::vector{from.area}) return false;
-  return std::visit(
-      [&]<class Node>(Node& node) {
-        if constexpr (requires { node.dst.area; }) {
-          constexpr bool kWorksInPlace =
-              std::is_same_v<Node, Unary> || std::is_same_v<Node, Binary> || std::is_same_v<Node, Select>;
-          if (!kWorksInPlace && ir::contains(effects.reads, to.area)) return false;
-          node.dst = to.as(node.dst.dtype);
-        }
-        return true;
-      },
-      *instruction);
+  if (!works_in_place(*instruction) && ir::contains(effects.reads, to.area)) return false;
+  Local& dst = *locals_of(*instruction)[0];
+  dst = to.as(dst.dtype);
+  return true;
 }
 
 Steps Workspace::collect(const std::function<void()>& body) {
@@ -162,31 +150,6 @@ void Workspace::branch(const Expr& condition, const std::function<void()>& body)
   if (ir::is_constant(condition, 1)) return body();
   Steps steps = collect(body);
   if (!steps.empty()) steps_.push_back({Branch{condition, std::move(steps)}, where_});
-}
-
-void Workspace::hoist(Steps& body, std::unordered_set<const Area*>& constants) {
-  const auto is_invariant = [&](const VectorInstruction& instruction) {
-    const Effects effects = effects_of(instruction);
-    const std::vector<Expr> scalars = expressions_of(instruction);
-    // These depend on CTRL.
-    const auto* convert = std::get_if<Convert>(&instruction);
-    if (convert != nullptr && is_real(convert->dst.dtype) && info(convert->dst.dtype).bits == 8) return false;
-    return effects.agent.pipe == Pipe::v && effects.writes.size() == 1 &&
-           written_once_.contains(effects.writes[0]) &&
-           std::all_of(effects.reads.begin(), effects.reads.end(),
-                       [&](const AreaPtr& area) { return constants.contains(area.get()); }) &&
-           std::all_of(scalars.begin(), scalars.end(),
-                       [](const Expr& expr) { return expr->op == Op::constant; });
-  };
-  Steps rest;
-  for (Step& step : body) {
-    if (auto* nested = step.as<Branch>()) hoist(nested->body, constants);
-    const auto* instruction = step.as<VectorInstruction>();
-    const bool moves = instruction != nullptr && is_invariant(*instruction);
-    if (moves) constants.insert(effects_of(*instruction).writes[0].get());
-    (moves ? steps_ : rest).push_back(std::move(step));
-  }
-  body = std::move(rest);
 }
 
 void Workspace::loop(const std::string& name, const Expr& start, const Expr& stop, int step,

@@ -30,6 +30,7 @@ class Workspace {
   Workspace(Lowering& lowering, const ir::Stmt& stmt);
 
   Dialect dialect() const { return lowering_.dialect(); }
+  int scratch_bytes() const { return lowering_.scratch_bytes(); }
   ir::Location where() const { return where_; }
   /// Hands over the steps and the notes.
   Steps finish();
@@ -77,7 +78,8 @@ class Workspace {
   void hoist(Steps& body, std::unordered_set<const Area*>& constants);
   void walk_strips(const std::vector<Cut>& cuts, const std::vector<int>& strip, std::vector<Expr> origins,
                    std::vector<int> extents, const StripLowering& lower);
-  int peak_bytes(const Steps& steps) const;
+  Steps in_place(Steps steps) const;
+  std::int64_t peak_bytes(const Steps& steps) const;
 
   Lowering& lowering_;
   ir::Location where_;

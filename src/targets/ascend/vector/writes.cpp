@@ -50,6 +50,31 @@ Rows compute(Workspace& workspace, const Box& box, const Expr& value) {
   return {Lanes(workspace, box, pitch).stored(value), whole_blocks(bytes_of(pitch, value.dtype()))};
 }
 
+/// Where a condition fails, an index that is read from a tile may be undefined, and no gather takes that.
+Strip with_defined_indices(Strip strip) {
+  Expr holds;
+  const auto guarded = [&](const Expr& expr) {
+    ir::Substitution safe;
+    ir::visit(expr, [&](const Expr& node) {
+      if (node->op != Op::load) return;
+      std::vector<Expr> indices = node->args;
+      for (Expr& index : indices) {
+        if (strip.box.varies(index) && strip.box.variation(index).reads_tile)
+          index = if_then_else(holds, ir::substitute(index, safe), 0);
+      }
+      if (!std::equal(indices.begin(), indices.end(), node->args.begin(), ir::same))
+        safe[node.get()] = ir::load(node->buffer, std::move(indices));
+    });
+    return ir::substitute(expr, std::move(safe));
+  };
+  for (Expr& condition : strip.conditions) {
+    if (holds.defined()) condition = guarded(condition);
+    holds = holds.defined() ? holds && condition : condition;
+  }
+  if (holds.defined()) strip.value = guarded(strip.value);
+  return strip;
+}
+
 class StripWriter {
  public:
   StripWriter(Workspace& workspace, const Strip& strip)
@@ -251,7 +276,8 @@ void lower_strip(Workspace& workspace, const Strip& strip) {
   const auto shared = std::find_if(strip.conditions.begin(), strip.conditions.end(),
                                    [&](const Expr& condition) { return !strip.box.varies(condition); });
   if (shared == strip.conditions.end()) {
-    StripWriter writer(workspace, strip);
+    const Strip defined = with_defined_indices(strip);
+    StripWriter writer(workspace, defined);
     return strip.dst->space == ir::Space::global ? writer.write_array() : writer.write_tile();
   }
   Strip rest = strip;
