@@ -51,7 +51,9 @@ def assert_tables_agree(target, functions, dtype, *inputs):
 def reals(rng):
     """Ties of every narrow type, their neighbours, and what is not finite."""
     ties = rng.integers(-64, 65, 122) * 2.0 ** rng.integers(-6, 1, 122)
-    near = np.float32(ties * 2.0 ** rng.choice([0, 0, -9, 4, 12], 122)).view(np.int32) + rng.integers(0, 2, 122)
+    near = np.float32(ties * 2.0 ** rng.choice([0, 0, -9, 4, 12], 122)).view(np.int32) + rng.integers(
+        0, 2, 122
+    )
     return np.concatenate([np.float32([*SPECIALS, *ties]), near.view(np.float32)])
 
 
@@ -64,7 +66,19 @@ def test_every_code_is_decoded(target):
 
 @on_ascendc
 def test_reals_are_rounded_and_saturated_to_every_type(target, rng):
-    types = T.bfloat16, T.float16, T.e4m3, T.e5m2, T.int8, T.uint8, T.int16, T.uint16, T.int32, T.uint32, T.bool
+    types = (
+        T.bfloat16,
+        T.float16,
+        T.e4m3,
+        T.e5m2,
+        T.int8,
+        T.uint8,
+        T.int16,
+        T.uint16,
+        T.int32,
+        T.uint32,
+        T.bool,
+    )
     functions = [lambda x, to=to: T.cast(x, to) for to in types]
     # These have no NaN, and give any code for it.
     types = T.e2m3, T.e3m2, T.e2m1, T.fixed8
@@ -75,7 +89,7 @@ def test_reals_are_rounded_and_saturated_to_every_type(target, rng):
 @on_ascendc
 def test_real_arithmetic(target, rng):
     functions = [T.min, T.max, lambda x, y: x / y, lambda x, y: 1.5 - x * y, lambda x, y: T.sqrt(-x)]
-    functions += [lambda x, y: T.if_then_else(~(x < y) & ((x != 0.0) | (2.0 >= y)), T.round(x), T.floor(y))]
+    functions += [lambda x, y: T.if_then_else(~(x < y) & ((x != 0.0) | (y <= 2.0)), T.round(x), T.floor(y))]
     assert_tables_agree(target, functions, np.float32, reals(rng), rng.permutation(reals(rng)))
 
 
@@ -105,7 +119,12 @@ def test_integer_arithmetic(target, dtype, rng):
 
 @on_ascendc
 def test_int64_goes_through_the_scalar_unit_and_says_so(target, rng):
-    functions = (lambda x, n: x, lambda x, n: T.float32(n), lambda x, n: n // 3 + (n >> 40), lambda x, n: n < 5)
+    functions = (
+        lambda x, n: x,
+        lambda x, n: T.float32(n),
+        lambda x, n: n // 3 + (n >> 40),
+        lambda x, n: n < 5,
+    )
     inputs = reals(rng), rng.integers(-(2**62), 2**62, 256) >> rng.integers(0, 62, 256)
     assert_tables_agree(target, functions, np.int64, *inputs)
     kernel = target.compile(tabulate, np.zeros((4, 256), np.int64), *inputs, functions=functions)

@@ -143,7 +143,7 @@ Local Lanes::compute_stored(const Expr& expr) {
   if (bits == 64) throw Misfit();
   if (bits == 32) return words(expr);
   const Expr operand = expr->args.empty() ? expr : expr->args[0];
-  if (expr->op == Op::load && bits >= 8) return read(expr);
+  if (expr->op == Op::load && bits >= 8 && !is_scalar(expr)) return read(expr);
   if (expr->op == Op::reinterpret && info(operand.dtype()).bits == bits) return stored(operand);
   if (expr->op == Op::cast && is_real(dtype)) {
     if (operand->op != Op::constant && (converts_directly(dtype) || dtype == DType::e2m1))

@@ -58,8 +58,9 @@ class Overwriter {
                  lifetimes_.areas.at(operand->area).last == position_ && operand->dtype == locals[0]->dtype &&
                  operand->area->bytes == locals[0]->area->bytes;
         };
-        if (const auto spent = std::find_if(locals.begin() + 1, locals.end(), is_spent);
-            spent != locals.end())
+        // A mask is no operand to overwrite.
+        const auto operands = locals.begin() + (std::holds_alternative<Select>(*instruction) ? 2 : 1);
+        if (const auto spent = std::find_if(operands, locals.end(), is_spent); spent != locals.end())
           places_[locals[0]->area] = place_of((*spent)->area);
       }
       for (const AreaPtr& area : effects_of(*instruction).writes) {
