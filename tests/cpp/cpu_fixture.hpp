@@ -20,12 +20,11 @@ namespace T = language;
 using Buffers = std::span<const T::Buffer>;
 using Bytes = std::vector<std::uint8_t>;
 
-class CpuTest : public testing::TestWithParam<const char*> {
+class CpuTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam() == std::string_view("avx2") && cpu::avx2_kernels() == nullptr) GTEST_SKIP() << "no AVX2";
     if (const char* outer = std::getenv("MICROTILE_CPU")) outer_ = outer;
-    setenv("MICROTILE_CPU", GetParam(), 1);
+    setenv("MICROTILE_CPU", GetParam().c_str(), 1);
   }
   void TearDown() override { setenv("MICROTILE_CPU", outer_.c_str(), 1); }
 
@@ -57,9 +56,14 @@ class CpuTest : public testing::TestWithParam<const char*> {
   std::string outer_;
 };
 
-#define FOR_EACH_MICRO_KERNEL_SET(Suite)                                 \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("avx2", "portable"), \
-                           [](const auto& set) { return std::string(set.param); })
+inline std::vector<std::string> set_names() {
+  std::vector<std::string> names;
+  for (const cpu::MicroKernels* kernels : cpu::available_micro_kernels()) names.emplace_back(kernels->name());
+  return names;
+}
+
+#define FOR_EACH_MICRO_KERNEL_SET(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(set_names()), [](const auto& set) { return set.param; })
 
 template <class Element>
 Tensor wrap(std::vector<Element>& memory, DType dtype, Shape shape, Shape strides = {}) {

@@ -82,6 +82,36 @@ TEST_P(CpuMma, EveryFormatOnEitherSideMatchesFloat64) {
   }
 }
 
+TEST_P(CpuMma, IntegerProductsAreExactForAnyTileAndDepth) {
+  constexpr int kM = 14;
+  constexpr int kN = 37;
+  for (const auto& [left, right] : {std::pair{"mxint8", "mxfp4"}, {"mxfp4", "mxfp4"}, {"nvfp4", "nvfp4"}}) {
+    for (const int depth : {45, 544, 2309}) {
+      ScaledMatrix a = random_matrix(parse_format(left), kM, depth);
+      ScaledMatrix b = random_matrix(parse_format(right), kN, depth);
+      // Under scales of one and two, float32 holds every partial sum.
+      for (ScaledMatrix* q : {&a, &b}) {
+        for (std::uint8_t& scale : q->scales) scale = encode(q->format.scale, 1.0F + scale % 2);
+      }
+      std::vector<float> expected(std::size_t{kM} * kN);
+      for (int k = 0; k < depth; ++k) {
+        for (int j = 0; j < kN; ++j) {
+          const float weight = b.value(j, k);
+          for (int i = 0; i < kM; ++i) expected[i * kN + j] += a.value(i, k) * weight;
+        }
+      }
+      for (const Tiles& tiles :
+           {Tiles{1, 7, 544}, Tiles{11, 24, 2048}, Tiles{3, 8, 64}, Tiles{32, 272, 608}}) {
+        ASSERT_EQ(multiply(a.tensor(), b.tensor(), tiles), expected)
+            << left << ", K " << depth << ", tile rows " << tiles.m;
+        if (GetParam() != "portable") {
+          EXPECT_THAT(report_.instructions, testing::Contains(testing::HasSubstr("integers")));
+        }
+      }
+    }
+  }
+}
+
 TEST_P(CpuMma, ScalesAtTheEndsOfTheRange) {
   const Format& mxfp8 = parse_format("mxfp8");
   ScaledMatrix a(mxfp8, 2, 1);

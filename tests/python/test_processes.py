@@ -100,7 +100,9 @@ def test_the_number_of_threads_does_not_change_the_bits():
         rng = np.random.default_rng(0)
         w = mt.quantize(rng.standard_normal((200, 4096), np.float32), "nvfp4")
         for m in (1, 150):
-            print(hashlib.sha256(mt.gemm(rng.standard_normal((m, 4096), np.float32), w)).hexdigest())
+            x = rng.standard_normal((m, 4096), np.float32)
+            for a in (x, mt.quantize(x, "nvfp4")):
+                print(hashlib.sha256(mt.gemm(a, w)).hexdigest())
     """
     assert run(script, OMP_NUM_THREADS=1) == run(script, OMP_NUM_THREADS=3)
 

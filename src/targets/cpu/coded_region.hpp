@@ -7,11 +7,6 @@
 
 namespace microtile::cpu {
 
-struct CodedRows {
-  Rows codes;
-  Rows scales;
-};
-
 /// A Window on the codes and one on their scales. Parts start and end between blocks.
 struct CodedWindow {
   Window codes;

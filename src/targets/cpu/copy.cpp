@@ -143,9 +143,21 @@ class Convert {
     const Span& columns = from.codes.columns();
     const bool decodes_in_place = dst_.type() == DType::float32 && !scale_values_;
     auto* values = reinterpret_cast<float*>(frame.scratch + values_);
-    for (int row = 0; row < from.codes.rows().size; ++row, ++factor_index.back()) {
+    const bool quantizes_in_place = src_.type() == DType::float32 && to.codes.columns().end == columns.size;
+    const int num_rows = from.codes.rows().size;
+    for (int row = 0; row < num_rows; ++row, ++factor_index.back()) {
       const float factor =
           factor_ ? float_from_bits(static_cast<std::int32_t>(frame.views[*factor_].load(factor_index))) : 1;
+      const auto quantize = [&](const void* floats) {
+        const std::span upcoming(in.codes[std::min(row + 1, num_rows - 1)],
+                                 packed_bytes(columns.size, src_.type().bits()));
+        kernels_->quantize({dst_.type().format(), rule_, factor}, floats, columns.size, out.codes[row],
+                           out.scales[row], upcoming);
+      };
+      if (to.block != 0 && quantizes_in_place) {
+        quantize(in.codes[row]);
+        continue;
+      }
       auto* decoded = decodes_in_place ? out.codes[row] : reinterpret_cast<std::uint8_t*>(values);
       decoder_->decode(in.codes[row], in.scales[row], columns.size, decoded);
       if (scale_values_) apply_scales(frame, in.scales[row], factor, columns.size, values);
@@ -154,9 +166,13 @@ class Convert {
         std::memset(decoded, 0, columns.begin * sizeof(float));
         std::memset(decoded + columns.end * sizeof(float), 0, (columns.size - columns.end) * sizeof(float));
       }
-      // What lies past the edge must not sway the scale of a partial block.
-      if (to.block != 0) std::fill(values + to.codes.columns().end, values + columns.size, 0.0F);
-      if (!decodes_in_place) encode_row(frame, values, columns.size, factor, out.codes[row], out.scales[row]);
+      if (to.block != 0) {
+        // What lies past the edge must not sway the scale of a partial block.
+        std::fill(values + to.codes.columns().end, values + columns.size, 0.0F);
+        quantize(values);
+      } else if (!decodes_in_place) {
+        encode_row(frame, values, columns.size, out.codes[row]);
+      }
     }
     to.write(out);
   }
@@ -171,11 +187,8 @@ class Convert {
     kernels_->rescale(block, multipliers, num_blocks, values);
   }
 
-  void encode_row(const Frame& frame, float* values, int count, float factor, std::uint8_t* codes,
-                  std::uint8_t* scales) const {
+  void encode_row(const Frame& frame, const float* values, int count, std::uint8_t* codes) const {
     const Type to = dst_.type();
-    if (to.is_scaled())
-      kernels_->normalize(to.format(), rule_, factor, values, count / to.format().block, scales);
     if (to.bits() >= 8) return kernels_->encode(to.dtype(), values, count, codes);
     kernels_->encode(to.dtype(), values, count, frame.scratch + codes_);
     kernels_->pack(to.bits(), frame.scratch + codes_, count, codes);

@@ -4,7 +4,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "microtile/types.hpp"
 
@@ -12,8 +16,7 @@ namespace microtile::cpu {
 
 /// Micro-kernels walk along a row this many elements at a time: whole bytes and whole blocks of every type.
 constexpr int kGroup = 32;
-/// The most rows of a strip that Decoder::dot takes.
-constexpr int kDotRows = 4;
+constexpr int kCacheLine = 64;
 
 constexpr std::int64_t packed_bytes(std::int64_t elements, int bits) { return ceildiv(elements * bits, 8); }
 
@@ -23,6 +26,12 @@ struct Rows {
   std::int64_t stride = 0;
 
   std::uint8_t* operator[](std::int64_t row) const { return data + row * stride; }
+};
+
+/// A plain type ignores `scales`.
+struct CodedRows {
+  Rows codes;
+  Rows scales;
 };
 
 /// The part of a float32 tile that a product is added to.
@@ -45,13 +54,50 @@ class Decoder {
   virtual std::string_view name() const = 0;
   virtual void decode(const std::uint8_t* codes, const std::uint8_t* scales, int count,
                       void* values) const = 0;
-  /// Reorders [num_rows, depth] as `dot` reads it. `depth` is in whole groups.
-  virtual void arrange(const float* rows, int num_rows, int depth, float* strip) const = 0;
-  /// acc[i, j] += the product of row i of an arranged strip and row j of `codes`, which is decoded in
-  /// registers. No sum depends on the size of `acc`.
-  virtual void dot(const float* strip, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
-  /// A faster `dot` for one row, which adds in another order.
-  virtual void dot_row(const float* strip, Rows codes, Rows scales, int depth, Accumulator acc) const = 0;
+};
+
+/// Adds `a` times the transpose of `b` to an accumulator, in a form of its own. No sum depends on how many
+/// rows or columns a call takes. Depths are in whole groups. Strips and panels start on a cache line.
+class Product {
+ public:
+  /// What one call takes: at most these rows of `a` and of `b`, and a depth in this range.
+  struct Limits {
+    int rows;
+    int columns;
+    int min_depth;
+    int max_depth;
+  };
+
+  virtual ~Product() = default;
+
+  virtual std::string describe() const = 0;
+  virtual Limits limits() const = 0;
+  virtual std::int64_t strip_bytes(int depth) const = 0;
+  virtual void make_strip(CodedRows a, int num_rows, int depth, std::uint8_t* strip) const = 0;
+};
+
+/// For few rows of `a`: each row of `b` is decoded in registers and used at once.
+class DotProduct : public Product {
+ public:
+  virtual void multiply(const std::uint8_t* strip, CodedRows b, int depth, Accumulator acc) const = 0;
+};
+
+/// For many: rows of `b` are decoded once, into the columns of a panel.
+class PanelProduct : public Product {
+ public:
+  virtual std::int64_t panel_bytes(int depth) const = 0;
+  /// Reads all of `limits().columns` rows.
+  virtual void make_panel(CodedRows b, int depth, std::uint8_t* panel) const = 0;
+  virtual void multiply(const std::uint8_t* strip, const std::uint8_t* panel, int depth,
+                        Accumulator acc) const = 0;
+};
+
+using AnyProduct = std::variant<std::shared_ptr<const DotProduct>, std::shared_ptr<const PanelProduct>>;
+
+struct Quantization {
+  const Format& format;
+  ScaleRule rule;
+  float factor;
 };
 
 class MicroKernels {
@@ -60,31 +106,32 @@ class MicroKernels {
 
   virtual std::string_view name() const = 0;
   virtual std::shared_ptr<const Decoder> decoder(Type type) const = 0;
+  /// The fastest for a tile of `a` of this shape. Products add in different orders, so nothing else may sway
+  /// the choice.
+  virtual AnyProduct product(Type a, Type b, int rows, int depth) const = 0;
 
   /// Casts to a real type. A code under 8 bits takes a byte of its own.
   virtual void encode(DType dtype, const float* values, int count, void* codes) const = 0;
   /// Packs one code from each byte into `packed_bytes(count, bits)`. They fill whole bytes.
   virtual void pack(int bits, const std::uint8_t* codes, int count, std::uint8_t* packed) const = 0;
-  /// Chooses each block's scale and divides its values by it, so that encoding them completes a quantization.
-  virtual void normalize(const Format& format, ScaleRule rule, float factor, float* values, int num_blocks,
-                         std::uint8_t* scales) const = 0;
+  /// Turns whole blocks of float32 into scales and packed codes. `upcoming` is brought into the cache behind
+  /// the arithmetic.
+  virtual void quantize(const Quantization& how, const void* values, int count, std::uint8_t* codes,
+                        std::uint8_t* scales, std::span<const std::uint8_t> upcoming) const = 0;
   /// Multiplies each block of `block` values by a number of its own.
   virtual void rescale(int block, const float* multipliers, int num_blocks, float* values) const = 0;
-
-  /// The largest accumulator that `multiply` takes.
-  virtual int strip_rows() const = 0;
-  virtual int panel_columns() const = 0;
-  /// Turns [panel_columns, depth] into [depth, panel_columns]. `depth` is in whole groups.
-  virtual void transpose(const float* rows, int depth, float* panel) const = 0;
-  /// acc += strip * panel, for [acc.rows, depth] and [depth, panel_columns]. No sum depends on the size of
-  /// `acc`.
-  virtual void multiply(const float* strip, const float* panel, int depth, Accumulator acc) const = 0;
+  /// NaN if any value is.
+  virtual float largest_magnitude(const float* values, std::int64_t count) const = 0;
 };
 
 // Each set, or null where this processor lacks its instructions.
+const MicroKernels* avx512_kernels();
 const MicroKernels* avx2_kernels();
+const MicroKernels* neon_kernels();
 const MicroKernels* portable_kernels();
 
+/// The sets that this processor runs, fastest first.
+std::vector<const MicroKernels*> available_micro_kernels();
 /// The set that the environment variable MICROTILE_CPU names, or else the fastest.
 const MicroKernels& select_micro_kernels();
 

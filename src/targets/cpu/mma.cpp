@@ -9,19 +9,8 @@
 namespace microtile::cpu {
 namespace {
 
-// With few rows of `a`, each row of `b` is decoded in registers and used at once.
-constexpr int kDotDepth = 4096;
-constexpr int kDotColumns = 16;
-// With many, a block of `b` is decoded into panels that stay in the second cache, while strips of `a` pass
-// through the first.
-constexpr int kPanelDepth = 256;
+/// This many columns' panels stay in the second cache, while strips of `a` pass through the first.
 constexpr int kBlockColumns = 256;
-
-/// Depends on the tile's shape alone, because the two ways add in different orders.
-bool prefers_dot(int rows, int depth) {
-  // Every dot product ends with a sum across lanes, which only a long one repays.
-  return rows <= kDotRows || (rows <= 4 * kDotRows && depth >= 512);
-}
 
 bool all_finite(const float* values, std::int64_t stride, int count) {
   for (int i = 0; i < count; ++i) {
@@ -59,35 +48,29 @@ Step plan_integers(Planner& planner, const ir::Mma& mma) {
   };
 }
 
+/// `Kind` is DotProduct or PanelProduct.
+template <class Kind>
 class MmaStep {
  public:
-  MmaStep(Planner& planner, const ir::Mma& mma, ScratchLayout scratch = {})
-      : kernels_(&planner.kernels),
+  MmaStep(Planner& planner, const ir::Mma& mma, std::shared_ptr<const Kind> product,
+          ScratchLayout scratch = {})
+      : product_(std::move(product)),
+        limits_(product_->limits()),
         rows_(mma.a.shape[0]),
         columns_(mma.b.shape[0]),
         clear_(mma.clear),
-        by_dot_(prefers_dot(rows_, mma.a.shape[1])),
-        max_depth_(
-            std::min(static_cast<int>(round_up(mma.a.shape[1], kGroup)), by_dot_ ? kDotDepth : kPanelDepth)),
-        a_step_(by_dot_ ? kDotRows : kernels_->strip_rows()),
-        b_step_(by_dot_ ? kDotColumns : kernels_->panel_columns()),
-        a_(planner, mma.a, scratch, a_step_ * max_depth_),
-        b_(planner, mma.b, scratch, b_step_ * max_depth_),
-        a_decoder_(kernels_->decoder(a_.type())),
-        b_decoder_(kernels_->decoder(b_.type())),
-        acc_(accumulator_of(planner, mma)) {
-    const auto floats = [&](std::int64_t rows) {
-      return scratch.add(rows * max_depth_ * std::int64_t{sizeof(float)});
-    };
-    strip_ = floats(a_step_);
-    decoded_ = floats(by_dot_ ? a_step_ : b_step_);
-    if (!by_dot_) panels_ = floats(round_up(std::min(columns_, kBlockColumns), b_step_));
+        max_depth_(std::clamp<int>(round_up(mma.a.shape[1], kGroup), limits_.min_depth, limits_.max_depth)),
+        a_(planner, mma.a, scratch, limits_.rows * max_depth_),
+        b_(planner, mma.b, scratch, limits_.columns * max_depth_),
+        acc_(accumulator_of(planner, mma)),
+        strip_(scratch.add(product_->strip_bytes(max_depth_))) {
+    if constexpr (std::is_same_v<Kind, PanelProduct>) {
+      const std::int64_t num_panels = ceildiv(std::min(columns_, kBlockColumns), limits_.columns);
+      panels_ = scratch.add(num_panels * product_->panel_bytes(max_depth_));
+    }
     planner.layout.need(scratch);
-    const std::string how =
-        by_dot_ ? fmt::format("dot, decoding in registers ({})", b_decoder_->name())
-                : fmt::format("{}x{} multiply, on decoded panels ({})", a_step_, b_step_, b_decoder_->name());
-    planner.report(
-        fmt::format("mma {} x {}: {} {}", a_.type().name(), b_.type().name(), kernels_->name(), how));
+    planner.report(fmt::format("mma {} x {}: {} {}", a_.type().name(), b_.type().name(),
+                               planner.kernels.name(), product_->describe()));
   }
 
   void operator()(Frame& frame) const {
@@ -99,11 +82,9 @@ class MmaStep {
         static_cast<int>(round_up(std::max(a.codes.columns().end, b.codes.columns().end), kGroup));
     const auto multiply = [&](int row, int rows, int column, int columns) {
       for (int k = 0; rows > 0 && columns > 0 && k < depth; k += max_depth_) {
-        const int length = std::min(depth - k, max_depth_);
-        const CodedWindow left = a.part(row, rows, k, length);
-        const CodedWindow right = b.part(column, columns, k, length);
-        const Accumulator sums = acc.part(row, rows, column, columns);
-        by_dot_ ? multiply_by_dot(frame, left, right, sums) : multiply_by_panels(frame, left, right, sums);
+        const int length = std::clamp(depth - k, limits_.min_depth, max_depth_);
+        add_product(*product_, frame, a.part(row, rows, k, length), b.part(column, columns, k, length),
+                    acc.part(row, rows, column, columns));
       }
     };
 
@@ -120,80 +101,61 @@ class MmaStep {
   }
 
  private:
-  static float* floats_at(const Frame& frame, std::int64_t offset) {
-    return reinterpret_cast<float*>(frame.scratch + offset);
-  }
-
-  static void decode_rows(const Decoder& decoder, const CodedWindow& window, int row, int rows,
-                          float* values) {
-    const int depth = window.codes.columns().size;
-    const CodedRows in = window.part(row, rows, 0, depth).read();
-    for (int i = 0; i < rows; ++i, values += depth) decoder.decode(in.codes[i], in.scales[i], depth, values);
-  }
-
-  void multiply_by_dot(const Frame& frame, const CodedWindow& a, const CodedWindow& b,
-                       Accumulator acc) const {
+  void add_product(const DotProduct& product, const Frame& frame, const CodedWindow& a, const CodedWindow& b,
+                   Accumulator acc) const {
     const int depth = a.codes.columns().size;
-    const auto dot = rows_ == 1 ? &Decoder::dot_row : &Decoder::dot;
-    float* strip = floats_at(frame, strip_);
-    for (int row = 0; row < acc.rows; row += a_step_) {
-      const int rows = std::min(acc.rows - row, a_step_);
-      decode_rows(*a_decoder_, a, row, rows, floats_at(frame, decoded_));
-      b_decoder_->arrange(floats_at(frame, decoded_), rows, depth, strip);
-      for (int column = 0; column < acc.columns; column += b_step_) {
-        const int columns = std::min(acc.columns - column, b_step_);
-        const CodedRows in = b.part(column, columns, 0, depth).read();
-        (*b_decoder_.*dot)(strip, in.codes, in.scales, depth, acc.part(row, rows, column, columns));
+    std::uint8_t* strip = frame.scratch + strip_;
+    for (int row = 0; row < acc.rows; row += limits_.rows) {
+      const int rows = std::min(acc.rows - row, limits_.rows);
+      product.make_strip(a.part(row, rows, 0, depth).read(), rows, depth, strip);
+      for (int column = 0; column < acc.columns; column += limits_.columns) {
+        const int columns = std::min(acc.columns - column, limits_.columns);
+        product.multiply(strip, b.part(column, columns, 0, depth).read(), depth,
+                         acc.part(row, rows, column, columns));
       }
     }
   }
 
-  void multiply_by_panels(const Frame& frame, const CodedWindow& a, const CodedWindow& b,
-                          Accumulator acc) const {
+  void add_product(const PanelProduct& product, const Frame& frame, const CodedWindow& a,
+                   const CodedWindow& b, Accumulator acc) const {
     const int depth = a.codes.columns().size;
-    float* strip = floats_at(frame, strip_);
-    float* decoded = floats_at(frame, decoded_);
+    const int width = limits_.columns;
+    const std::int64_t panel_bytes = product.panel_bytes(depth);
+    std::uint8_t* strip = frame.scratch + strip_;
     for (int first = 0; first < acc.columns; first += kBlockColumns) {
-      const int last = std::min(first + kBlockColumns, acc.columns);
-      const auto panel = [&](int column) {
-        return floats_at(frame, panels_) + std::int64_t{column - first} * depth;
-      };
-      for (int column = first; column < last; column += b_step_) {
-        b.part(column + b_step_, b_step_, 0, depth).prefetch();
-        decode_rows(*b_decoder_, b, column, b_step_, decoded);
-        kernels_->transpose(decoded, depth, panel(column));
+      const int num_panels = static_cast<int>(ceildiv(std::min(acc.columns - first, kBlockColumns), width));
+      const auto panel = [&](int index) { return frame.scratch + panels_ + index * panel_bytes; };
+      for (int index = 0; index < num_panels; ++index) {
+        b.part(first + (index + 1) * width, width, 0, depth).prefetch();
+        product.make_panel(b.part(first + index * width, width, 0, depth).read(), depth, panel(index));
       }
-      for (int row = 0; row < acc.rows; row += a_step_) {
-        const int rows = std::min(acc.rows - row, a_step_);
-        decode_rows(*a_decoder_, a, row, rows, strip);
-        for (int column = first; column < last; column += b_step_) {
-          // The next strip arrives a row at a time, behind the arithmetic.
-          if (const int ahead = (column - first) / b_step_; ahead < a_step_)
-            a.part(row + a_step_ + ahead, 1, 0, depth).prefetch();
-          kernels_->multiply(strip, panel(column), depth,
-                             acc.part(row, rows, column, std::min(last - column, b_step_)));
+      // The next strip arrives a few rows at a time, behind the arithmetic.
+      const int rows_ahead = static_cast<int>(ceildiv(limits_.rows, num_panels));
+      for (int row = 0; row < acc.rows; row += limits_.rows) {
+        const int rows = std::min(acc.rows - row, limits_.rows);
+        product.make_strip(a.part(row, rows, 0, depth).read(), rows, depth, strip);
+        for (int index = 0; index < num_panels; ++index) {
+          if (index * rows_ahead < limits_.rows)
+            a.part(row + limits_.rows + index * rows_ahead, rows_ahead, 0, depth).prefetch();
+          const int column = first + index * width;
+          product.multiply(strip, panel(index), depth,
+                           acc.part(row, rows, column, std::min(acc.columns - column, width)));
         }
       }
     }
   }
 
-  const MicroKernels* kernels_;
+  std::shared_ptr<const Kind> product_;
+  Product::Limits limits_;
   int rows_;
   int columns_;
   bool clear_;
-  bool by_dot_;
-  /// How much of K, and how many rows of each operand, one call of a micro-kernel takes.
   int max_depth_;
-  int a_step_;
-  int b_step_;
   CodedRegion a_;
   CodedRegion b_;
-  std::shared_ptr<const Decoder> a_decoder_;
-  std::shared_ptr<const Decoder> b_decoder_;
   Register acc_;
   // Offsets in scratch.
-  std::int64_t strip_ = 0;
-  std::int64_t decoded_ = 0;
+  std::int64_t strip_;
   std::int64_t panels_ = 0;
 };
 
@@ -201,7 +163,9 @@ class MmaStep {
 
 Step plan(Planner& planner, const ir::Mma& mma) {
   if (mma.acc.buffer->type == DType::int32) return plan_integers(planner, mma);
-  return MmaStep(planner, mma);
+  return std::visit(
+      [&](const auto& product) -> Step { return MmaStep(planner, mma, product); },
+      planner.kernels.product(mma.a.buffer->type, mma.b.buffer->type, mma.a.shape[0], mma.a.shape[1]));
 }
 
 }  // namespace microtile::cpu

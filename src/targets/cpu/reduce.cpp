@@ -68,6 +68,18 @@ Step plan_typed(ir::ReduceOp op, Extents extents, bool clear, Register src, Regi
   return [=](Frame& frame) { run(extents, clear, frame.at<T>(src), frame.at<T>(dst)); };
 }
 
+/// What every quantization starts with.
+Step plan_row_magnitudes(const MicroKernels& kernels, Extents extents, bool clear, Register src,
+                         Register dst) {
+  return [=, &kernels](Frame& frame) {
+    auto* results = frame.at<float>(dst);
+    for (std::int64_t r = 0; r < extents.runs; ++r) {
+      const float largest = kernels.largest_magnitude(frame.at<float>(src) + r * extents.run, extents.run);
+      results[r] = clear ? largest : arithmetic::maximum(results[r], largest);
+    }
+  };
+}
+
 }  // namespace
 
 Step plan(Planner& planner, const ir::Reduce& reduce) {
@@ -77,6 +89,8 @@ Step plan(Planner& planner, const ir::Reduce& reduce) {
                         reduce.run, std::accumulate(after_axis, shape.end(), 1, std::multiplies<>())};
   const Register src = planner.layout.storage(reduce.src);
   const Register dst = planner.layout.storage(reduce.dst);
+  if (src.dtype == DType::float32 && reduce.op == ir::ReduceOp::absmax && extents.inner == 1)
+    return plan_row_magnitudes(planner.kernels, extents, reduce.clear, src, dst);
   switch (src.dtype) {
     case DType::float32: return plan_typed<float>(reduce.op, extents, reduce.clear, src, dst);
     case DType::int32: return plan_typed<std::int32_t>(reduce.op, extents, reduce.clear, src, dst);

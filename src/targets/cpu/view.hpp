@@ -9,8 +9,6 @@
 
 namespace microtile::cpu {
 
-constexpr int kCacheLine = 64;
-
 // Every buffer is seen with four axes; one of lower rank gains leading axes of one index.
 using Index = std::array<std::int64_t, ir::kMaxRank>;
 constexpr int kLayerAxis = ir::kMaxRank - 3;

@@ -1,5 +1,5 @@
 // Micro-kernels for any processor, in the 16-byte vectors that the compiler maps onto whatever it has.
-#include "targets/cpu/vector_kernels.hpp"
+#include "targets/cpu/isa/vector_kernels.hpp"
 
 namespace microtile::cpu {
 namespace {
@@ -7,6 +7,7 @@ namespace {
 struct Portable {
   static constexpr std::string_view kName = "portable";
   static constexpr int kLanes = 4;
+  static constexpr int kRegisters = 16;
   static constexpr int kStripRows = 6;
   using Floats [[gnu::vector_size(16)]] = float;
   using Integers [[gnu::vector_size(16)]] = std::int32_t;
@@ -16,26 +17,26 @@ struct Portable {
   static float sum_lanes(Floats v) { return (v[0] + v[2]) + (v[1] + v[3]); }
   static std::int32_t max_lane(Integers v) { return std::max({v[0], v[1], v[2], v[3]}); }
 
-  static void transpose(const float* in, std::int64_t in_stride, float* out, std::int64_t out_stride) {
-    for (int i = 0; i < kLanes; ++i, ++in, out += out_stride) {
-      store<Portable>(out, Floats{in[0], in[in_stride], in[2 * in_stride], in[3 * in_stride]});
-    }
-  }
+  static Floats evens(Floats x, Floats y) { return Floats{x[0], x[2], y[0], y[2]}; }
+  static Floats odds(Floats x, Floats y) { return Floats{x[1], x[3], y[1], y[3]}; }
+  static Floats load_quads(Rows rows) { return load<Portable>(rows.data); }
 
   static bool encode_natively(DType /*dtype*/, const float* /*values*/, int /*count*/,
                               std::uint8_t* /*codes*/) {
     return false;
   }
-  static std::shared_ptr<const Decoder> decoder(Type type);
+
+  template <class Use>
+  static auto with_reader(Type type, const Use& use);
 };
 
 /// Any 16-bit float: its fields move to their places in a float32, and a product corrects the bias.
-class HalfReader {
+class AnyHalfReader {
  public:
   static constexpr std::string_view kName = "shift";
   static constexpr int kBits = 16;
 
-  explicit HalfReader(Type type)
+  explicit AnyHalfReader(Type type)
       : shift_(kFloatMantissaBits - info(type.dtype()).mantissa_bits),
         largest_code_(static_cast<int>(encode(type.dtype(), info(type.dtype()).largest))),
         rebias_(float_from_bits((2 * kFloatBias - info(type.dtype()).bias) << kFloatMantissaBits)) {}
@@ -61,13 +62,14 @@ class HalfReader {
   float rebias_;
 };
 
-std::shared_ptr<const Decoder> Portable::decoder(Type type) {
+template <class Use>
+auto Portable::with_reader(Type type, const Use& use) {
   switch (type.bits()) {
-    case 4: return make_decoder<Portable, LookupReader<Portable, 4>>(type);
-    case 6: return make_decoder<Portable, LookupReader<Portable, 6>>(type);
-    case 8: return make_decoder<Portable, LookupReader<Portable, 8>>(type);
-    case 16: return make_decoder<Portable, HalfReader>(type);
-    default: return make_decoder<Portable, Float32Reader<Portable>>(type);
+    case 4: return use(LookupReader<Portable, 4>(type));
+    case 6: return use(LookupReader<Portable, 6>(type));
+    case 8: return use(LookupReader<Portable, 8>(type));
+    case 16: return use(AnyHalfReader(type));
+    default: return use(Float32Reader<Portable>(type));
   }
 }
 
