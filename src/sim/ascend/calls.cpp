@@ -200,6 +200,7 @@ unsigned atomic_max(Core& core, Operand at, unsigned bits) {
   return old;
 }
 
+/// Bursts go to the pipe that joins their memories.
 template <Pipe Which, class Descriptor>
 void issue(Core& core, const Descriptor& descriptor) {
   Pipe pipe = Which;
@@ -213,7 +214,6 @@ void issue(Core& core, const Descriptor& descriptor) {
 }  // namespace
 
 #define MODEL(name) .name = Entry<name>::call
-#define ON(pipe, name, Descriptor) .name = Entry<issue<Pipe::pipe, Descriptor>>::call
 const Calls kCalls = {.refuse =
                           [](int line, const char* summary) {
                             (host->block != nullptr ? Entry<refuse<Core>>::call : Entry<refuse<Host>>::call)(
@@ -238,19 +238,18 @@ const Calls kCalls = {.refuse =
                       MODEL(set_semaphore),
                       MODEL(wait_semaphore),
                       MODEL(barrier),
-                      ON(all, move_bursts, Bursts),
-                      ON(mte2, load_fractals, FractalLoad),
-                      ON(mte2, fill_matrix, MatrixFill),
-                      ON(mte1, load_operand, OperandLoad),
-                      ON(m, multiply, Product),
-                      ON(fix, store_sums, SumStore),
-                      ON(v, map, VectorMap),
-                      ON(v, reduce, VectorReduction),
-                      ON(v, gather, VectorGather),
-                      ON(v, quantize, VectorQuantization),
-                      ON(v, use_scratch, VectorScratch)};
+                      .move_bursts = Entry<issue<Pipe::all, Bursts>>::call,
+                      .load_fractals = Entry<issue<Pipe::mte2, FractalLoad>>::call,
+                      .fill_matrix = Entry<issue<Pipe::mte2, MatrixFill>>::call,
+                      .load_operand = Entry<issue<Pipe::mte1, OperandLoad>>::call,
+                      .multiply = Entry<issue<Pipe::m, Product>>::call,
+                      .store_sums = Entry<issue<Pipe::fix, SumStore>>::call,
+                      .map = Entry<issue<Pipe::v, VectorMap>>::call,
+                      .reduce = Entry<issue<Pipe::v, VectorReduction>>::call,
+                      .gather = Entry<issue<Pipe::v, VectorGather>>::call,
+                      .quantize = Entry<issue<Pipe::v, VectorQuantization>>::call,
+                      .use_scratch = Entry<issue<Pipe::v, VectorScratch>>::call};
 #undef MODEL
-#undef ON
 
 int run_launcher(Machine& machine, const Exports& exports, std::span<const void* const> parameters) {
   Host launcher(machine, exports, parameters.data());

@@ -72,7 +72,7 @@ struct Bursts {
   /// From global memory, runs are written up to the next block. These many bytes after each get the element
   /// `padding`, and the others are left undefined.
   Size padded_bytes;
-  unsigned padding;
+  unsigned long long padding;
 };
 
 /// ND2NZ, or DN2NZ if it transposes. Pitches count bytes, and strides blocks.

@@ -34,10 +34,9 @@ void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Da
   calls->check_field(line, "leftPadding, which has no model,", pad.leftPadding, 0, 0);
   calls->check_field(line, "rightPadding in bytes", padding, 0, kBlockBytes);
   calls->check_field(line, "the gap in UB", p.dstStride, 0, 65535);
-  calls->move_bursts(
-      line, {dst.at, src.at, p.blockCount, p.blockLen,
-             round_up(p.blockLen + padding, kBlockBytes) + p.dstStride * kBlockBytes,
-             p.blockLen + p.srcStride, pad.isPad ? padding : 0, unsigned(bits_in(pad.paddingValue))});
+  calls->move_bursts(line, {dst.at, src.at, p.blockCount, p.blockLen,
+                            round_up(p.blockLen + padding, kBlockBytes) + p.dstStride * kBlockBytes,
+                            p.blockLen + p.srcStride, pad.isPad ? padding : 0, bits_in(pad.paddingValue)});
 }
 
 template <class T>
