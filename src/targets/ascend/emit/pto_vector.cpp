@@ -96,8 +96,10 @@ void PtoWriter::call(const Binary& binary) {
 }
 
 void PtoWriter::call(const Convert& convert) {
+  // For a real result CTRL decides, and the vendor's CPU simulator would clamp infinity and NaN under ON.
   invoke("TCVT", {flat(convert.dst, convert.count), flat(convert.src, convert.count),
-                  fmt::format("RoundMode::{}", vendor_name(convert.rounding)), "SaturationMode::ON"});
+                  fmt::format("RoundMode::{}", vendor_name(convert.rounding)),
+                  is_integer(convert.dst.dtype) ? "SaturationMode::ON" : "SaturationMode::OFF"});
 }
 
 void PtoWriter::call(const Compare& compare) {
@@ -133,7 +135,9 @@ void PtoWriter::call(const Broadcast& broadcast) {
 }
 
 void PtoWriter::call(const Fold& fold) {
-  const View dense{"mt::VecTile", type(fold.src.dtype), fold.rows, fold.columns};
+  // The vendor's CPU simulator wants as many rows as the result has room for.
+  const int rows = fold.per == Per::row ? whole_blocks(fold.rows, fold.src.dtype) : fold.rows;
+  const View dense{"mt::VecTile", type(fold.src.dtype), rows, fold.columns, fold.rows, fold.columns};
   const std::string function =
       fmt::format("T{}{}", choose(fold.per, {"ROW", "COL"}), choose(fold.kind, {"SUM", "MIN", "MAX"}));
   const std::string dst = vector(fold.dst, fold.per, fold.rows, fold.columns);
