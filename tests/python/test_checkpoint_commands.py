@@ -60,9 +60,11 @@ def test_quantize(rng, tmp_path, run, format, rule, convention):
     options = ["--format", format, "--convention", convention, *(["--rule", rule] if rule else [])]
     printed = run("quantize", files.write(tmp_path / "in", shards=3), tmp_path / "out", *options)
     assert "quantized 7 layers" in printed and f"left dense (embedding): {cf.EMBEDDING}" in printed
-    assert run.stderr == ""
-
     checkpoint = mt.load(tmp_path / "out")
+    if (format, convention) == ("mxfp8_e4m3", "modelopt"):
+        assert "7 layers are declared as mxfp8_e4m3, not dense" in run.stderr
+    else:
+        assert run.stderr == "" and not checkpoint.activations
     assert checkpoint.convention == convention and set(checkpoint) == set(files.stored)
     assert checkpoint.config.items() > cf.LLAMA.items()
     for name, q in expected_quantized(files.stored, format, rule or "floor").items():

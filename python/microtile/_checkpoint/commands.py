@@ -134,7 +134,9 @@ def quantize(
             plan.compare(track)
 
     report = reports.errors(plan)
-    if output is not None:
+    if output is not None and writer is not None:
+        if declared := writer.activation_for(recipes[0].format, ""):
+            _note(saving.describe_change("", declared, len(plan.layers)))
         report["output"] = _written(output, source)
     if as_json:
         print(json.dumps(report, indent=2))

@@ -250,10 +250,9 @@ def write(
 
 def describe_change(wanted: str, declared: str, count: int) -> str:
     lack = "an input scale" if wanted == "nvfp4" and not declared else "such a scheme in the convention"
-    return (
-        f"the inputs of {count} layers are declared as {declared or 'dense'}, not {wanted or 'dense'}, for "
-        f"want of {lack}"
-    )
+    layers = "1 layer" if count == 1 else f"{count} layers"
+    change = f"{declared or 'dense'}, not {wanted or 'dense'}"
+    return f"the inputs of {layers} are declared as {change}, for want of {lack}"
 
 
 def _add(model: Model, name: str, tensor: Any, wanted: str, input_factor: float | None) -> str:
