@@ -64,7 +64,7 @@ def test_quantize(rng, tmp_path, run, format, rule, convention):
     if (format, convention) == ("mxfp8_e4m3", "modelopt"):
         assert "7 layers are declared as mxfp8_e4m3, not dense" in run.stderr
     else:
-        assert run.stderr == "" and not checkpoint.activations
+        assert run.stderr == "" and not checkpoint.input_formats
     assert checkpoint.convention == convention and set(checkpoint) == set(files.stored)
     assert checkpoint.config.items() > cf.LLAMA.items()
     for name, q in expected_quantized(files.stored, format, rule or "floor").items():
@@ -213,7 +213,7 @@ def test_convert(rng, tmp_path, run, maker, format, convention):
             tensor.factor = np.float32(1)
         (assert_holds if isinstance(tensor, oracle.Scaled) else assert_same)(converted[name], tensor)
     assert converted.input_scales == source.input_scales
-    assert (converted.activations != source.activations) == ("7 layers are declared as" in run.stderr)
+    assert (converted.input_formats != source.input_formats) == ("7 layers are declared as" in run.stderr)
 
 
 def test_convert_carries_an_fp8_cache_and_refuses_what_it_would_lose(rng, tmp_path, run):

@@ -89,7 +89,7 @@ def test_inverted_tensor_factor(rng, tmp_path, maker, factor):
     checkpoint = mt.load(files.write(tmp_path))
     assert (mt.dequantize(checkpoint[f"{Q}.weight"]) == 2.625).all()
     assert checkpoint.input_scales == {f"{module}.weight": 1 / 512 for module in cf.SHAPES}
-    assert checkpoint.activations == {f"{module}.weight": "nvfp4" for module in cf.SHAPES}
+    assert checkpoint.input_formats == {f"{module}.weight": "nvfp4" for module in cf.SHAPES}
 
 
 def mixed(module):
@@ -106,7 +106,7 @@ def test_mixed_compressed_tensors_prefers_names_to_patterns_to_classes(rng, tmp_
     files = cf.compressed_tensors(rng, mixed, groups)
     checkpoint = mt.load(files.write(tmp_path))
     assert_loads(checkpoint, files.expected)
-    assert checkpoint.activations == {f"{DOWN}.weight": "mxfp8_e4m3"}
+    assert checkpoint.input_formats == {f"{DOWN}.weight": "mxfp8_e4m3"}
 
 
 def test_mixed_modelopt_and_mlx(rng, tmp_path):
@@ -222,7 +222,7 @@ def test_json_may_be_spelled_any_way(rng, tmp_path, spell):
         path.write_bytes(spell(cf.read_json(path)))
     checkpoint = mt.load(tmp_path)
     assert_loads(checkpoint, files.expected)
-    assert checkpoint.activations == {f"{K}.weight": "nvfp4", f"{V}.weight": "nvfp4"}
+    assert checkpoint.input_formats == {f"{K}.weight": "nvfp4", f"{V}.weight": "nvfp4"}
 
 
 @pytest.fixture

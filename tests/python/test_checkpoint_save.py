@@ -37,7 +37,7 @@ def test_it_stores_what_the_tool_would(rng, tmp_path, maker, format):
         wrap(files.expected),
         convention,
         config=files.config,
-        activations=dict.fromkeys(names, format),
+        input_formats=dict.fromkeys(names, format),
         input_scales=dict.fromkeys(names if format == "nvfp4" else [], 1 / 512),
     )
     stored = cf.read_tensors(tmp_path)
@@ -99,8 +99,8 @@ def test_pytorch_tensors(rng, tmp_path):
 
 def test_inputs_that_cannot_be_declared_warn(rng, tmp_path):
     with pytest.warns(UserWarning, match="declared as dense, not nvfp4, for want of an input scale"):
-        mt.save(tmp_path, wrap(cf.mlx(rng, "nvfp4").expected), activations={f"{Q}.weight": "nvfp4"})
-    assert mt.load(tmp_path).activations == {}
+        mt.save(tmp_path, wrap(cf.mlx(rng, "nvfp4").expected), input_formats={f"{Q}.weight": "nvfp4"})
+    assert mt.load(tmp_path).input_formats == {}
 
 
 def test_misuse_leaves_nothing(rng, tmp_path):
@@ -125,10 +125,14 @@ def test_misuse_leaves_nothing(rng, tmp_path):
         ({}, {"convention": "gpt-oss"}, "only its stacks of experts"),
         ({}, {"max_shard_size": "big"}, "such as '5GB'"),
         ({}, {"config": {"dtype": np.float32}}, "not JSON serializable"),
-        ({}, {"activations": {"b.weight": "mxfp4"}}, "not among the tensors"),
-        ({}, {"activations": {"a.weight": "int4"}}, "unknown format 'int4'"),
+        ({}, {"input_formats": {"b.weight": "mxfp4"}}, "not among the tensors"),
+        ({}, {"input_formats": {"a.weight": "int4"}}, "unknown format 'int4'"),
         ({}, {"input_scales": {"a.weight": 1}}, "not 'nvfp4'"),
-        ({}, {"activations": {"a.weight": "nvfp4"}, "input_scales": {"a.weight": 0}}, "finite and positive"),
+        (
+            {},
+            {"input_formats": {"a.weight": "nvfp4"}, "input_scales": {"a.weight": 0}},
+            "finite and positive",
+        ),
     ]:
         with pytest.raises((ValueError, TypeError), match=cause):
             mt.save(tmp_path / "out", {"a.weight": good} | tensors, **{"max_shard_size": 1} | options)

@@ -168,7 +168,7 @@ UP = "model.layers.0.mlp.up_proj.weight"
 
 def test_inputs_are_quantized_on_request(llama_tensors, tmp_path):
     config, tensors = llama_tensors
-    mt.save(tmp_path / "m", tensors, config=config, activations={UP: "nvfp4"}, input_scales={UP: 2**-9})
+    mt.save(tmp_path / "m", tensors, config=config, input_formats={UP: "nvfp4"}, input_scales={UP: 2**-9})
     for asked, want in (False, (None, None)), (True, ("nvfp4", 2**-9)):
         layer = mtt.from_pretrained(tmp_path / "m", quantize_inputs=asked).model.layers[0].mlp.up_proj
         assert (layer.input_format, layer.input_scale) == want

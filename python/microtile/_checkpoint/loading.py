@@ -129,7 +129,7 @@ class Checkpoint(Mapping[str, Any]):
         return self._contents.config
 
     @cached_property
-    def activations(self) -> dict[str, str]:
+    def input_formats(self) -> dict[str, str]:
         """By a weight's name, the format that its inputs are meant to be quantized to, if any."""
         return {e.name: e.activation for e in self._contents.scaled if e.activation in FORMATS}
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._frameworks import Array
 from .._ops import dequantize, quantize
 from .._scaled_tensor import ScaledTensor
-from . import architecture, numerics, saving
+from . import architecture, numerics, writing
 from .conventions import gpt_oss
 from .conventions.base import Writer
 from .entries import Entry, finite_magnitude
@@ -40,7 +40,7 @@ class Recipe:
 
 def recipes(formats: Sequence[str], rules: Sequence[str] | None) -> list[Recipe]:
     """Every combination. NVFP4 has no rule."""
-    formats = [saving.canonical_format(format) for format in formats]
+    formats = [writing.canonical_format(format) for format in formats]
     if unknown := [rule for rule in rules or () if rule not in RULES]:
         raise ValueError(f"unknown rule {unknown[0]!r}: expected one of {', '.join(RULES)}")
     if rules and set(formats) == {"nvfp4"}:
@@ -106,7 +106,7 @@ class Plan:
             )
         if writer is not None:
             for entry in source.entries.values():
-                saving.check_rewritable(entry, writer)
+                writing.check_rewritable(entry, writer)
         self.source = source
         self.recipes = recipes
         self.layers: dict[str, Layer] = {}
@@ -184,7 +184,7 @@ class Plan:
         self, path: Path, writer: Writer, max_shard_size: str | None, overwrite: bool, track: Track
     ) -> None:
         source, [recipe] = self.source, self.recipes
-        with saving.new_model(
+        with writing.new_model(
             path, writer, source.config, source, max_shard_size=max_shard_size, overwrite=overwrite
         ) as model:
             for name in track(source.entries):

@@ -35,7 +35,7 @@ def inspection(contents: Contents) -> Report:
         "kv_cache": contents.kv_cache,
         "files": [file.path.name for file in contents.files],
         "formats": [
-            {"format": format, "activations": inputs} | _sizes(entries)
+            {"format": format, "input_format": inputs} | _sizes(entries)
             for (format, inputs), entries in kinds.items()
         ],
         "total": _sizes(contents.entries.values()),
@@ -44,7 +44,7 @@ def inspection(contents: Contents) -> Report:
             {
                 "name": name,
                 "format": entry.type,
-                "activations": _inputs(entry),
+                "input_format": _inputs(entry),
                 "shape": entry.shape,
                 "bytes": entry.nbytes,
                 "file": entry.data.file.path.name,
@@ -78,7 +78,7 @@ def print_inspection(report: Report, *, tensors: bool, values_checked: bool) -> 
         [
             [
                 row["format"],
-                row.get("activations") or "",
+                row.get("input_format") or "",
                 row["tensors"],
                 f"{row['weights']:,}",
                 _bytes(row["bytes"]),

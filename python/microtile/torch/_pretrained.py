@@ -203,7 +203,7 @@ def _read(checkpoint: Checkpoint, weight: _Packed) -> ScaledTensor:
 
 
 def _input_options(checkpoint: Checkpoint, names: list[str]) -> dict[str, Any]:
-    format = checkpoint.activations.get(names[0])
+    format = checkpoint.input_formats.get(names[0])
     if format is None:
         return {}
     if format_of(format).has_factor:
