@@ -22,7 +22,7 @@ bool has_integer_products(const GemmProblem& problem) {
 GemmTiles choose_cpu_tiles(const GemmProblem& problem, int num_cores) {
   const std::int64_t rows = problem.total_rows;
   // A large tile decodes each operand fewer times, but every thread needs several to finish with the others.
-  // The two have one depth and so give the same bits, whatever the number of threads.
+  // They have one depth and so give the same bits, whatever the number of threads.
   const auto either = [&](const GemmTiles& large, const GemmTiles& small) {
     const std::int64_t count =
         problem.total_matrices * ceildiv(rows, large.m) * ceildiv(shape_of(problem.b)[1], large.n);
@@ -39,7 +39,8 @@ GemmTiles choose_cpu_tiles(const GemmProblem& problem, int num_cores) {
     return either({m, 256, k}, {m, 64, k});
   }
   const GemmTiles medium{.m = 64, .n = 128, .k = is_integer ? 512 : 256};
-  return rows <= medium.m ? medium : either({.m = 256, .n = 256, .k = medium.k}, medium);
+  if (rows <= medium.m) return medium;
+  return either({.m = 256, .n = 256, .k = medium.k}, either({.m = 128, .n = 256, .k = medium.k}, medium));
 }
 
 }  // namespace microtile::kernels
