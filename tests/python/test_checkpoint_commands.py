@@ -165,6 +165,13 @@ def test_it_warns_of_what_transformers_would_misread(rng, tmp_path, run, name, f
     assert note in run.stderr and bool(note) == bool(run.stderr)
 
 
+def test_it_warns_of_llama_4s_experts(rng, tmp_path, run):
+    weights = {"fc.weight": cf.weights(rng, (32, 32)), "moe.experts.down_proj": cf.weights(rng, (2, 32, 32))}
+    folder = cf.Files({"model_type": "llama4"}, weights, {}).write(tmp_path / "in")
+    run("quantize", folder, tmp_path / "out", "-f", "mxfp4")
+    assert "Llama 4's stacks of experts" in run.stderr
+
+
 @pytest.mark.parametrize("dtype", oracle.DENSE)
 def test_comparing(rng, tmp_path, run, monkeypatch, dtype):
     monkeypatch.setattr("microtile._checkpoint.quantizing._CHUNK_ELEMENTS", 700)

@@ -31,6 +31,7 @@ _TIED_HEADS = {
     "bert": "cls.predictions.decoder",
     "biogpt": "output_projection",
     "distilbert": "vocab_projector",
+    "modernbert": "decoder",
     "roberta": "lm_head.decoder",
     "whisper": "proj_out",
     "xlm-roberta": "lm_head.decoder",
@@ -93,8 +94,9 @@ def fused_set(name: str) -> str:
     return next((f"{parent}.{leaves[0]}" for leaves in _FUSED if leaf in leaves), f"{parent}.{leaf}")
 
 
-def tied_head(model_type: str | None) -> str:
-    return _TIED_HEADS.get(model_type or "", "lm_head")
+def unnamed_layers(model_type: str | None) -> list[str]:
+    """Linear layers of the loaded model that the files may not name: PhiMoE's gate becomes its router."""
+    return [_TIED_HEADS.get(model_type or "", "lm_head"), *(["router"] if model_type == "phimoe" else [])]
 
 
 def reading_order(name: str) -> str:

@@ -145,9 +145,9 @@ def new_model(
 
         layers = model.layers
         if layers.packed:
-            head = architecture.tied_head(config.get("model_type"))
-            if not any(head in modules for modules in (layers.dense, *layers.packed.values())):
-                layers.dense.append(head)
+            for layer in architecture.unnamed_layers(config.get("model_type")):
+                if not any(layer in modules for modules in (layers.dense, *layers.packed.values())):
+                    layers.dense.append(layer)
             config["quantization_config"] = writer.quantization_config(layers)
             for name, settings in writer.other_files(layers).items():
                 output.write_json(folder / name, settings)

@@ -222,7 +222,9 @@ def transformers_limits(entries: Collection[Entry], model_type: str | None) -> l
     """What stock transformers does wrong with these tensors, though the convention allows them."""
     formats = {entry.format for entry in entries if isinstance(entry, Scaled)}
     limits = [_transformers_limit(entry, model_type) for entry in entries if isinstance(entry, Scaled)]
-    dense = (entry.name for entry in entries if not isinstance(entry, Scaled))
+    dense = [entry.name for entry in entries if not isinstance(entry, Scaled)]
+    if model_type in ("llama4", "llama4_text") and any(map(architecture.is_expert_stack, dense)):
+        limits.append("does not read Llama 4's stacks of experts in this convention: microtile.torch does")
     if formats != {"mxfp8_e4m3"} and any(map(architecture.is_one_expert, dense)):
         limits.append("cannot load dense experts beside weights of 4 or 6 bits: microtile.torch can")
     return [limit for limit in dict.fromkeys(limits) if limit is not None]
