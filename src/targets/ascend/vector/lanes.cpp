@@ -152,7 +152,7 @@ Local Lanes::compute_stored(const Expr& expr) {
   }
   const bool is_zero = expr->op == Op::reinterpret && ir::is_constant(operand, 0);
   if (is_zero || (bits >= 8 && is_scalar(expr))) {
-    const Local dst = fresh(dtype).as(bits_type(dtype));
+    Local dst = fresh(dtype).as(bits_type(dtype));
     workspace_.emit(
         Splat{dst, cast(dst.dtype, is_zero ? operand : expr), is_zero ? bytes_of(count_, dtype) : count_});
     return dst;

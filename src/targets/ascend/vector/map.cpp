@@ -76,7 +76,7 @@ void lower_in_strips(Workspace& workspace, Map map) {
     const auto is_longest = [&](int other) { return map.shape[axis] >= (other < 0 ? 2 : map.shape[other]); };
     for (int along = 0; along < map.dst.rank(); ++along) {
       if (steps_along(map.indices, along, variable, -1))
-        map = substituted(std::move(map), {{variable.get(), map.shape[axis] - 1 - variable}});
+        map = substituted(map, {{variable.get(), map.shape[axis] - 1 - variable}});
       if (!steps_along(map.indices, along, variable, 1)) continue;
       const bool is_line =
           along == line.axis && is_multiple(start_of(map.indices[along], variable), line.alignment);

@@ -8,7 +8,8 @@ namespace microtile::ascend {
 void lower_map(Workspace& workspace, ir::Map map);
 void lower_reduce(Workspace& workspace, const ir::Reduce& reduce);
 
-/// A map at the points of a box. Its last axis in memory follows the columns, and one other the rows.
+/// A map at the points of a box. The columns run along the destination's contiguous axis, and the rows along
+/// another.
 struct Strip {
   Box box;
   Buffer dst;
