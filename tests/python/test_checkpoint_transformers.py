@@ -95,12 +95,12 @@ def test_ignored_layers_that_are_renamed_as_they_load(tmp_path, ignored):
     [
         ("PhimoeForCausalLM", "mxfp4", {"num_local_experts": 2}),
         ("GraniteMoeForCausalLM", "mxfp4", {"num_local_experts": 2}),
-        ("ModernBertForMaskedLM", "mxfp8", {"pad_token_id": 0}),
+        ("ModernBertForMaskedLM", "mxfp8", {"pad_token_id": 0, "head_dim": 32}),
     ],
 )
 def test_routers_and_tied_heads_of_other_names(tmp_path, name, format, settings):
     model_class = getattr(transformers, name)
-    model_class(model_class.config_class(**SIZES, **settings)).bfloat16().save_pretrained(tmp_path / "in")
+    model_class(model_class.config_class(**SIZES | settings)).bfloat16().save_pretrained(tmp_path / "in")
     assert main(["quantize", str(tmp_path / "in"), str(tmp_path / "out"), "-f", format]) == 0
     assert load_stock(tmp_path / "out", model_class)(TOKENS).logits.isfinite().all()
 
