@@ -72,6 +72,11 @@ def test_quantized_inputs_pass_gradients_straight_through(device, rng, format, o
     assert_close(device.get(leaf.grad), np.ones((5, 24)) @ oracle.values(w))
 
 
+def test_nvfp4_without_a_factor(rng):
+    x, w = operands.grid(rng, F32, (3, 48)), operands.grid(rng, "nvfp4", (8, 48))
+    assert_equal(mtt.Linear.from_weight(Device().put(w))(torch.from_numpy(x)), oracle.gemm(x, w))
+
+
 def test_backward_keeps_neither_the_input_nor_a_dense_weight():
     layer, saved = mtt.Linear.from_weight(torch.randn(24, 64), format="mxfp4"), []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
@@ -112,15 +117,15 @@ def test_state_survives_every_way_of_saving(format):
     from safetensors.torch import load, save
 
     model, x = mtt.quantize_(mlp(), format), torch.randn(3, 80)
+    factors = {"2.weight_global_scale"} if format == "nvfp4" else set()
+    assert set(model[2:].state_dict()) == {f"2.weight_{format}", "2.weight_scales", *factors}
     pickled = io.BytesIO()
     torch.save(model, pickled)
     pickled.seek(0)
     reloaded = mtt.quantize_(mlp(), format)
     reloaded.load_state_dict(load(save(model.state_dict())))
     with torch.device("meta"):
-        assigned = nn.Sequential(
-            mtt.Linear(80, 48, format=format), nn.ReLU(), mtt.Linear(48, 24, False, format=format)
-        )
+        assigned = mtt.quantize_(mlp("meta"), format)
     assigned.load_state_dict(model.state_dict(), assign=True)
     for other in copy.deepcopy(model), torch.load(pickled, weights_only=False), reloaded, assigned:
         assert torch.equal(other(x), model(x))
@@ -135,7 +140,7 @@ def test_reloading_is_in_place_and_quantizes_dense_weights():
     torch.testing.assert_close(model(x), with_rounded_weights(newer, "nvfp4")(x))
 
 
-def test_a_state_of_another_format_or_shape_is_refused():
+def test_a_state_of_another_format_shape_or_type_is_refused():
     layer = mtt.Linear(63, 8, bias=False, format="mxfp4")
     with pytest.raises(RuntimeError, match=r"weight must have shape \(8, 63\), got \(8, 64\)"):
         layer.load_state_dict({"weight": torch.ones(8, 64)})
@@ -146,6 +151,9 @@ def test_a_state_of_another_format_or_shape_is_refused():
             mtt.Linear.from_weight(torch.ones(8, 64), torch.zeros(8), format="mxfp8_e5m2").state_dict()
         )
     torch.testing.assert_close(layer.state_dict(), before)
+    layer = mtt.Linear(64, 8, format="nvfp4")
+    with pytest.raises(RuntimeError, match=r"weight_global_scale must be torch\.float32"):
+        layer.load_state_dict(layer.state_dict() | {"weight_global_scale": torch.ones(8).bfloat16()})
 
 
 def test_the_dense_weight_can_be_read_but_not_written():
@@ -216,13 +224,25 @@ def test_quantize_chooses_layers_by_name():
     assert model["first"] is model["again"]
     assert model["first"].bias is shared.bias
     with pytest.raises(ValueError, match="no dense linear layer"):
-        mtt.quantize_(model, "nvfp4")
+        mtt.quantize_(model, "nvfp4", only="block")
+
+
+def test_patterns_take_whole_branches_and_must_match():
+    model = nn.ModuleDict({"visual": mlp(), "text": mlp()})
+    with pytest.raises(ValueError, match="ignore 'vision' matches no"):
+        mtt.quantize_(model, "mxfp4", ignore="vision")
+    mtt.quantize_(model, "mxfp4", ignore="visual")
+    assert [name for name, layer in model.named_modules() if isinstance(layer, mtt.Linear)] == [
+        "text.0",
+        "text.2",
+    ]
 
 
 def test_misuse():
     w = mt.quantize(torch.ones(8, 64), "mxfp8")
     for message, call in [
         ("fp4", lambda: mtt.Linear(64, 8, format="fp4")),
+        ("must not be negative", lambda: mtt.Linear(-1, 8, format="mxfp4")),
         ("rule", lambda: mtt.Linear(64, 8, format="nvfp4", rule="even")),
         ("need an input_format", lambda: mtt.Linear.from_weight(w, input_scale=1.0)),
         ("precision", lambda: mtt.Linear.from_weight(w, precision="best")),

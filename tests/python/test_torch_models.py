@@ -174,6 +174,27 @@ def test_inputs_are_quantized_on_request(llama_tensors, tmp_path):
         assert (layer.input_format, layer.input_scale) == want
 
 
+def test_options_take_effect_or_are_refused(llama_tensors, tmp_path):
+    config, tensors = llama_tensors
+    mt.save(tmp_path / "m", tensors, config=config)
+    model = mtt.from_pretrained(
+        tmp_path / "m", dtype="bfloat16", use_cache=False, attn_implementation="eager"
+    )
+    assert (model.dtype, model.config.use_cache, model.config._attn_implementation) == (
+        torch.bfloat16,
+        False,
+        "eager",
+    )
+    for option, value in {
+        "device_map": "auto",
+        "torch_dtype": torch.float32,
+        "token": "",
+        "dtype": torch.float64,
+    }.items():
+        with pytest.raises(TypeError, match=f"not take {option}|{option} must be"):
+            mtt.from_pretrained(tmp_path / "m", **{option: value})
+
+
 def test_t5_reads_a_weights_type_and_widens_it_for_float16(tmp_path):
     config = transformers.T5Config(vocab_size=16, d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
     dense = transformers.T5EncoderModel(config).eval()

@@ -84,6 +84,14 @@ def test_only_microtile_torch_records_gradients():
     assert (plain.requires_grad, recorded.requires_grad, q.global_scale.requires_grad) == (False, True, False)
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_what_cannot_be_traced_breaks_the_graph_and_is_still_right():
+    x = torch.ones(2, 32)
+    w, in_numpy = mt.quantize(x, "mxfp4"), mt.quantize(x.numpy(), "mxfp4")
+    for work in lambda: mt.gemm(x, w[1:]), lambda: mtt.gemm(x, w[1:]), lambda: mt.gemm(x, in_numpy)[:, 1:]:
+        assert torch.compile(work, backend="eager")().tolist() == [[32], [32]]
+
+
 class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
     """Keeps the arguments of each call to one of microtile's operators."""
 
@@ -163,6 +171,13 @@ def test_grouped_gradients(device, rng, bias_shape):
         assert_same_gradients(
             rng, y, [x, bias, dense][:count], F.pad(F.silu(want), (0, 0, 0, 2)), references[:count]
         )
+
+
+def test_a_nan_gradient_stays_with_its_expert():
+    bias, w = torch.zeros(2, 1, requires_grad=True), mt.quantize(torch.ones(2, 1, 32), "mxfp4")
+    y = mtt.grouped_gemm(torch.ones(4, 32), w, torch.tensor([2, 3]), bias=bias)
+    y.backward(torch.tensor([[1], [2], [np.nan], [np.nan]]))
+    assert_equal(bias.grad, [[3], [np.nan]])
 
 
 def test_misuse():

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _ops
+from .._frameworks import dtype_name
 from .._scaled_tensor import ScaledTensor
 from ._parts import empty_parts, format_of, join
 
@@ -147,7 +148,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
     # With frozen weights, the gradient does not depend on the activations, which are most of the memory.
     if p.activation is None and not p.b.requires_grad:
         p = p._replace(a=None, a_scales=None, a_factor=None)
-    ctx.a_shape = inputs[0].shape
+    ctx.a_shape, ctx.a_dtype = inputs[0].shape, inputs[0].dtype
     ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in p))
     ctx.constants = [None if isinstance(value, torch.Tensor) else value for value in p]
 
@@ -172,11 +173,11 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
         grad = _SLOPES[p.activation](grad, p._replace(activation=None).multiply())
     results = {}
     if needed["a"]:
-        results["a"] = _gradient_of_a(p, grad, ctx.a_shape)
+        results["a"] = _gradient_of_a(p, grad.to(ctx.a_dtype), ctx.a_shape)
     if needed["b"]:
         results["b"] = _gradient_of_b(p, grad)
     if needed["bias"]:
-        sums = grad if p.offsets is None else _membership(p.offsets, grad).to(grad.dtype) @ grad
+        sums = grad if p.offsets is None else _sum_by_expert(grad, p.offsets)
         results["bias"] = sums.sum_to_size(p.bias.shape)  # type: ignore[union-attr]
     return tuple(results.get(name) for name in needed)
 
@@ -186,14 +187,15 @@ def _gradient_of_a(p: Product, grad: torch.Tensor, shape: torch.Size) -> torch.T
     if p.offsets is None:
         return ((grad.unsqueeze(-2) if len(shape) == 1 else grad) @ b).sum_to_size(shape)
     plain = None, None, None, grad.shape[-1], None
-    options = None, None, None, p.out_dtype, p.precision, p.target
+    options = None, None, None, dtype_name(grad.dtype, "grad"), p.precision, p.target
     return ops.grouped_gemm(grad, *plain, b.mT, *plain, *options, p.offsets)
 
 
 def _gradient_of_b(p: Product, grad: torch.Tensor) -> torch.Tensor:
     a = _dense(p.pieces("a"), grad.dtype, p.target)
     if p.offsets is not None:
-        masks = _membership(p.offsets, grad).unsqueeze(-1)
+        owners = _owners(grad, p.offsets).unsqueeze(-1)
+        masks = (owners == expert for expert in range(p.b.shape[0]))
         return torch.stack([torch.where(mask, grad, 0).mT @ torch.where(mask, a, 0) for mask in masks])
     if p.b.ndim == 2:
         return grad.reshape(-1, p.b.shape[0]).mT @ a.reshape(-1, p.b.shape[1])
@@ -202,10 +204,14 @@ def _gradient_of_b(p: Product, grad: torch.Tensor) -> torch.Tensor:
     return (grad.mT @ a).sum_to_size(p.b.shape)
 
 
-def _membership(offsets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """`[E, M]`: whether each expert owns each row."""
-    owners = torch.searchsorted(offsets, torch.arange(rows.shape[0], device=rows.device), right=True)
-    return owners == torch.arange(offsets.shape[0], device=rows.device).unsqueeze(-1)
+def _owners(rows: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """Each row's expert, or E past the last."""
+    return torch.searchsorted(offsets, torch.arange(rows.shape[0], device=rows.device), right=True)
+
+
+def _sum_by_expert(rows: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    sums = rows.new_zeros((offsets.shape[0] + 1, rows.shape[1]), dtype=torch.float32)
+    return sums.index_add(0, _owners(rows, offsets), rows.float())[:-1]
 
 
 def _define(name: str, schema: str, kernel: Any, fake: Any) -> None:

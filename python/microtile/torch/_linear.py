@@ -16,7 +16,7 @@ from .._frameworks import Array
 from .._scaled_tensor import ScaledTensor
 from ._decoded import Decoded
 from ._library import Product
-from ._ops import dense_name, dequantize, quantize
+from ._ops import dense_name, dequantize, quantize, require_tensor
 from ._parts import as_factor, as_tensor, empty_parts, format_of, join
 
 _Layer = TypeVar("_Layer", bound="PackedLayer")
@@ -28,14 +28,16 @@ class PackedLayer(nn.Module):
     """Holds `[..., N, K]` weights as plain buffers, which PyTorch moves, saves and reloads."""
 
     _AXES: ClassVar[tuple[str, ...]]
+    _experts: tuple[int, ...] = ()
     _like: torch.Tensor
 
     def __init__(
         self,
-        shape: tuple[int, ...],
-        bias: bool,
-        device: Any,
-        dtype: torch.dtype | None,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
         *,
         format: str,
         rule: str | None = None,
@@ -46,7 +48,10 @@ class PackedLayer(nn.Module):
     ) -> None:
         nn.Module.__init__(self)
         _check_options(format, rule, input_format, input_rule, input_scale, precision)
-        self.out_features, self.in_features = shape[-2:]
+        self.in_features, self.out_features = in_features, out_features
+        shape = *self._experts, out_features, in_features
+        if min(shape) < 0:
+            raise ValueError(f"a layer's sizes must not be negative, got a weight of shape {list(shape)}")
         self.format, self.rule, self.precision = format_of(format).name, rule, precision
         self.input_format = None if input_format is None else format_of(input_format).name
         self.input_rule = input_rule
@@ -89,6 +94,8 @@ class PackedLayer(nn.Module):
             options.setdefault("format", weight.format)
         elif not isinstance(weight, torch.Tensor):
             raise TypeError(f"weight must be a PyTorch tensor or a ScaledTensor, got {type(weight).__name__}")
+        elif "format" not in options:
+            raise TypeError("from_weight needs a format to quantize a dense weight to")
         elif dtype is None:
             dtype = weight.dtype
         if weight.ndim != len(cls._AXES):
@@ -140,13 +147,8 @@ class PackedLayer(nn.Module):
         self, data: torch.Tensor, scales: torch.Tensor, factor: torch.Tensor | None
     ) -> ScaledTensor:
         """`packed_weight`, whose parts are checked again only if they have been replaced."""
-        key = (
-            self.format,
-            self.in_features,
-            data.data_ptr(),
-            scales.data_ptr(),
-            factor is None or factor.data_ptr(),
-        )
+        addresses = data.data_ptr(), scales.data_ptr(), factor is None or factor.data_ptr()
+        key = self.format, self.in_features, addresses
         known = _CHECKED.get(data)
         if known is None or known[0] != key:
             # Over aliases, so that the entry does not keep its own key alive.
@@ -167,11 +169,8 @@ class PackedLayer(nn.Module):
             weight = weight.with_scale_layout("row_major")
         parts = {self._data_name: as_tensor(weight.data), "weight_scales": as_tensor(weight.scales)}
         if format_of(self.format).has_factor:
-            factor = weight.global_scale
-            factor = (
-                torch.ones((), dtype=torch.float32, device=device) if factor is None else as_tensor(factor)
-            )
-            parts["weight_global_scale"] = factor.expand(weight.shape[:-1])
+            factor = np.float32(1) if weight.global_scale is None else weight.global_scale
+            parts["weight_global_scale"] = as_tensor(factor).expand(weight.shape[:-1])
         return {name: part.to(device).contiguous() for name, part in parts.items()}
 
     def _apply(self: _Layer, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> _Layer:
@@ -201,6 +200,13 @@ class PackedLayer(nn.Module):
             state |= {prefix + name: part for name, part in self._pack(weight, device).items()}
             if self.input_scale is not None:
                 state.setdefault(f"{prefix}input_scale", self.input_scale)
+        for name, buffer in self._buffers.items():
+            part = state.get(prefix + name)
+            if buffer is not None and isinstance(part, torch.Tensor) and part.dtype != buffer.dtype:
+                errors.append(
+                    f"{prefix}{name} must be {buffer.dtype}, got {part.dtype}: a cast loses its bits"
+                )
+                return
         super()._load_from_state_dict(state, prefix, *arguments)
         # With assign=True, the buffers that came may be on another device.
         if self._like.device != self.weight_scales.device:
@@ -228,17 +234,6 @@ class Linear(PackedLayer, nn.Linear):
 
     _AXES = "N", "K"
 
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: torch.dtype | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__((out_features, in_features), bias, device, dtype, **options)
-
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return self._multiply(input, None)
 
@@ -258,7 +253,8 @@ class GroupedLinear(PackedLayer):
         dtype: torch.dtype | None = None,
         **options: Any,
     ) -> None:
-        super().__init__((num_experts, out_features, in_features), bias, device, dtype, **options)
+        self._experts = (num_experts,)
+        super().__init__(in_features, out_features, bias, device, dtype, **options)
         self.num_experts = num_experts
 
     def forward(self, input: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
@@ -271,7 +267,7 @@ class GroupedLinear(PackedLayer):
 
 def autocast(x: torch.Tensor) -> torch.Tensor:
     """`x` as `torch.nn.Linear` would take it."""
-    device = "cuda" if x.is_cuda else "cpu"
+    device = "cuda" if require_tensor(x, "input").is_cuda else "cpu"
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 

@@ -24,7 +24,7 @@ def quantize(
     target: str | None = None,
 ) -> ScaledTensor:
     """As `microtile.quantize`. No gradient passes through it."""
-    factor = as_factor(global_scale, _tensor(x, "x").device)
+    factor = as_factor(global_scale, require_tensor(x, "x").device)
     data, scales, computed = ops.quantize.default(x, format, rule, factor, axis, target)
     if factor is None and format_of(format).has_factor:
         factor = computed
@@ -64,7 +64,7 @@ def grouped_gemm(
     target: str | None = None,
 ) -> Any:
     """As `microtile.grouped_gemm` without `out`, and with gradients like `gemm`."""
-    return multiply(a, b, _tensor(offsets, "offsets"), bias, activation, out_dtype, precision, target)
+    return multiply(a, b, require_tensor(offsets, "offsets"), bias, activation, out_dtype, precision, target)
 
 
 def multiply(
@@ -97,7 +97,7 @@ def multiply(
 
 def pieces(operand: torch.Tensor | ScaledTensor, argument: str) -> tuple[Any, Any, Any, Any, Any, Any]:
     if isinstance(operand, ScaledTensor):
-        data = _tensor(operand.data, f"{argument}.data")
+        data = require_tensor(operand.data, f"{argument}.data")
         return (
             data,
             operand.scales,
@@ -106,7 +106,7 @@ def pieces(operand: torch.Tensor | ScaledTensor, argument: str) -> tuple[Any, An
             operand.shape[-1],
             operand.scale_layout,
         )
-    return _tensor(operand, argument), None, None, None, 0, None
+    return require_tensor(operand, argument), None, None, None, 0, None
 
 
 def dense_name(dtype: Any, argument: str) -> str:
@@ -116,7 +116,7 @@ def dense_name(dtype: Any, argument: str) -> str:
     return name
 
 
-def _tensor(value: object, argument: str) -> torch.Tensor:
+def require_tensor(value: object, argument: str) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         raise TypeError(f"{argument} must be a PyTorch tensor, got {type(value).__name__}")
     return value

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from .. import _core, _ops
+from .. import _core
 from .._frameworks import Array, copy_to_torch
 from .._scaled_tensor import ScaledTensor
 
@@ -20,13 +19,16 @@ class Format(NamedTuple):
     has_factor: bool
 
 
-def _measure(name: str) -> Format:
-    k = 1024
-    q = _ops.quantize(np.empty((0, k), np.float32), name)
-    return Format(q.format, 8 * q.data.shape[1] // k, k // q.scales.shape[1], q.global_scale is not None)
+def _describe(name: str) -> Format:
+    type = _core.Type.parse(name)
+    assert type.blocks is not None
+    block, scale = type.blocks
+    # A scale that is only an exponent has all the range that it needs.
+    return Format(type.name, type.bits, block, has_factor=scale != "e8m0")
 
 
-_FORMATS = {name: _measure(name) for name in (*_core.FORMATS, "mxfp8")}
+# torch.compile can read a table, but cannot call C++.
+_FORMATS = {name: _describe(name) for name in (*_core.FORMATS, "mxfp8")}
 
 
 def format_of(name: str) -> Format:

@@ -11,6 +11,7 @@ import os
 import re
 import warnings
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torch import nn
 from .. import Checkpoint, CheckpointError, load
 from .._ops import dequantize
 from .._scaled_tensor import ScaledTensor, concatenate
+from ._ops import dense_name
 from ._parts import as_tensor, format_of, join
 from ._swap import is_transposed, swap, weights_of
 
@@ -26,6 +28,8 @@ from ._swap import is_transposed, swap, weights_of
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(gate_proj|up_proj|down_proj|w1|w3|w2)\.weight")
 _STACKS = {"gate_proj": "gate_up_proj", "up_proj": "gate_up_proj", "down_proj": "down_proj"}
 _STACKS |= {"w1": "gate_up_proj", "w3": "gate_up_proj", "w2": "down_proj"}
+
+_LOADING_OPTIONS = "attn_implementation", "experts_implementation", "generation_config"
 
 
 @dataclass
@@ -42,7 +46,7 @@ def from_pretrained(
     path: str | os.PathLike[str],
     *,
     device: Any = "cpu",
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype | str = "auto",
     quantize_inputs: bool = False,
     model_class: Any = None,
     revision: str | None = None,
@@ -57,18 +61,20 @@ def from_pretrained(
         quantize_inputs: Quantizes the inputs of the layers for which the checkpoint asks it (W4A4, W8A8).
         model_class: By default the architecture that config.json names.
         revision: For a hub name.
-        options: For the model class's `from_pretrained`, such as `attn_implementation`.
+        options: `attn_implementation`, `experts_implementation`, `generation_config`, and new values for the
+            settings of config.json.
     """
     import transformers
 
+    # Both fail now if they are going to, and not after minutes of loading.
+    device = torch.empty(0, device=device).device
+    dtype = dtype if dtype == "auto" else getattr(torch, dense_name(dtype, "dtype"))
     checkpoint = load(path, revision=revision)
     if "model_type" not in checkpoint.config:
         raise CheckpointError(f"{checkpoint.path}: transformers needs a config.json with a model_type")
     folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if checkpoint.convention is not None:
-        for key in "quantization_config", "quantization":
-            vars(config).pop(key, None)
+    changes = {key: options.pop(key) for key in list(options) if key not in _LOADING_OPTIONS}
+    config = _config(folder, checkpoint.convention is not None, changes)
     if model_class is None:
         model_class = getattr(transformers, (config.architectures or [""])[0], None)
     if transformers.PreTrainedModel not in getattr(model_class, "__mro__", ()):
@@ -76,7 +82,7 @@ def from_pretrained(
             f"{folder / 'config.json'}: transformers has no model named by architectures = "
             f"{config.architectures}, or by model_class: pass a class such as LlamaForCausalLM"
         )
-    if dtype is None:
+    if dtype == "auto":
         dtype = _usual_dtype(checkpoint, config)
     if (folder / "generation_config.json").exists():
         options.setdefault("generation_config", transformers.GenerationConfig.from_pretrained(folder))
@@ -91,6 +97,24 @@ def from_pretrained(
     _fill(checkpoint, model, placeholders, device, quantize_inputs)
     model.name_or_path = model.config.name_or_path = str(path)
     return model.to(device)
+
+
+def _config(folder: Path, is_packed: bool, changes: dict[str, Any]) -> Any:
+    from transformers import AutoConfig
+
+    def read(**settings: Any) -> Any:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False, **settings)
+        if is_packed:
+            for key in "quantization_config", "quantization":
+                vars(config).pop(key, None)
+        return config
+
+    if unknown := changes.keys() - read().to_dict().keys():
+        raise TypeError(
+            f"from_pretrained does not take {min(unknown)}: beside device, dtype and revision, it takes "
+            f"{', '.join(_LOADING_OPTIONS)} and the settings of config.json"
+        )
+    return read(**changes)
 
 
 def _usual_dtype(checkpoint: Checkpoint, config: Any) -> torch.dtype:
@@ -187,7 +211,10 @@ def _fill(
             if not isinstance(layer, nn.Embedding):
                 decoded.append(name)
     if decoded:
-        warnings.warn(f"no packed layer can hold {', '.join(decoded)}, so they are dense", stacklevel=3)
+        warnings.warn(
+            f"no packed layer can hold {len(decoded)} weights such as {decoded[0]}, so they are dense",
+            stacklevel=3,
+        )
 
 
 def _read(checkpoint: Checkpoint, weight: _Packed) -> ScaledTensor:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from torch import nn
 
 from .._checkpoint.architecture import role
+from .._checkpoint.patterns import matching
 from ._experts import PROJECTIONS, Experts, is_experts
 from ._linear import GroupedLinear, Linear
 
@@ -20,38 +20,30 @@ def quantize_(
     model: _Model,
     format: str,
     *,
-    only: str | Iterable[str] | None = None,
+    only: str | Iterable[str] = "*",
     ignore: str | Iterable[str] = (),
     **options: Any,
 ) -> _Model:
     """Replaces a model's linear layers and mixtures of experts with packed ones, in place.
 
-    A pattern is a glob that matches a layer's whole name, or its end after a dot. Layers that are packed
-    already stay as they are, so several calls can mix formats.
+    Patterns are those of `microtile quantize`: globs that match whole parts anywhere in a name. Layers that
+    are packed already stay as they are, so several calls can mix formats.
 
     Args:
-        only: The layers to replace. By default, all but output layers and routers.
+        only: The layers to replace. An output layer or a router is replaced only if a pattern
+            matches it and not its parent.
         ignore: Those among them to leave.
         options: As for `Linear.from_weight`.
     """
 
-    def is_chosen(name: str, layer: nn.Module) -> bool:
-        if not name or not weights_of(layer) or _matches(name, ignored):
-            return False
-        if wanted is not None:
-            return _matches(name, wanted)
-        return role(name) is None and embeddings.isdisjoint(weights_of(layer).values())
-
     def source(layer: nn.Module, weight: nn.Parameter) -> tuple[Any, dict[str, Any]]:
         return weight.mT if is_transposed(layer) else weight, {"format": format, **options}
 
-    wanted, ignored = None if only is None else _listed(only), _listed(ignore)
-    embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
-    names = [name for name, layer in model.named_modules() if is_chosen(name, layer)]
+    names = _chosen(model, _listed(only), _listed(ignore))
     if not names:
         raise ValueError(
             f"quantize_: no dense linear layer inside this {type(model).__name__} is left to quantize, with "
-            f"only={wanted} and ignore={ignored}"
+            f"only={only!r} and ignore={ignore!r}"
         )
     swap(model, names, source)
     return model
@@ -61,8 +53,19 @@ def _listed(patterns: str | Iterable[str]) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}") for pattern in patterns)
+def _chosen(model: nn.Module, only: list[str], ignore: list[str]) -> list[str]:
+    layers = dict(model.named_modules())
+    embeddings = {layer.weight for layer in layers.values() if isinstance(layer, nn.Embedding)}
+    chosen = set()
+    for pattern in only:
+        found = matching(list(layers), [pattern], "quantize_: only")
+        for name in found - {""}:
+            weights = weights_of(layers[name]).values()
+            is_usual = role(name) is None and embeddings.isdisjoint(weights)
+            if weights and (is_usual or name.rpartition(".")[0] not in found):
+                chosen.add(name)
+    chosen -= matching(list(layers), ignore, "quantize_: ignore")
+    return [name for name in layers if name in chosen]
 
 
 def _is_conv1d(layer: nn.Module) -> bool:
