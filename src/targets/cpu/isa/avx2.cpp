@@ -74,8 +74,8 @@ struct Avx2 {
   MICROTILE_INLINE static Words load_sixes(const std::uint8_t* codes, std::size_t part) {
     // The second load starts 4 bytes early, to stay within the group.
     const Bytes order = load<Avx2, Bytes>(kSixesOrder.data()) + static_cast<std::uint8_t>(4 * part);
-    return Words(look_up(Bytes(load_twice(codes + 8 * part)), order)) *
-           Words(_mm256_set1_epi64x(kSixesLifts));
+    const __m256i words = _mm256_shuffle_epi8(load_twice(codes + 8 * part), __m256i(order));
+    return Words(_mm256_mullo_epi16(words, _mm256_set1_epi64x(kSixesLifts)));
   }
   MICROTILE_INLINE static void widen_float16(Words halves, Floats& low, Floats& high) {
     low = _mm256_cvtph_ps(_mm256_castsi256_si128(__m256i(halves)));

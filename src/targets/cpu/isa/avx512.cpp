@@ -30,7 +30,7 @@ struct Avx512 {
   using Integers [[gnu::vector_size(64)]] = std::int32_t;
   using Words [[gnu::vector_size(64)]] = std::int16_t;
   using Bytes [[gnu::vector_size(64)]] = std::uint8_t;
-  using Sums = Integers;
+  using Sums [[gnu::vector_size(64)]] = std::uint32_t;
 
   MICROTILE_INLINE static __m128i load_16_bytes(const void* source) {
     return _mm_loadu_si128(static_cast<const __m128i*>(source));
@@ -74,7 +74,7 @@ struct Avx512 {
     const __m256i first = load_32_bytes(kSixesOrder.data());
     const __m512i order =
         _mm512_inserti64x4(_mm512_castsi256_si512(first), _mm256_add_epi8(first, _mm256_set1_epi8(4)), 1);
-    return Words(_mm512_shuffle_epi8(bytes, order)) * Words(_mm512_set1_epi64(kSixesLifts));
+    return Words(_mm512_mullo_epi16(_mm512_shuffle_epi8(bytes, order), _mm512_set1_epi64(kSixesLifts)));
   }
   MICROTILE_INLINE static void widen_float16(Words halves, Floats& low, Floats& high) {
     low = _mm512_cvtph_ps(_mm512_castsi512_si256(__m512i(halves)));
@@ -90,7 +90,7 @@ struct Avx512 {
   MICROTILE_INLINE static Sums multiply_bytes(Bytes small, Bytes signed_bytes, Sums sums) {
     return Sums(_mm512_dpbusd_epi32(__m512i(sums), __m512i(small), __m512i(signed_bytes)));
   }
-  MICROTILE_INLINE static Integers total(Sums sums) { return sums; }
+  MICROTILE_INLINE static Integers total(Sums sums) { return Integers(sums); }
 
   MICROTILE_VECTOR static bool encode_natively(DType dtype, const float* values, int count,
                                                std::uint8_t* codes) {

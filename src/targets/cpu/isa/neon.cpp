@@ -49,8 +49,8 @@ struct Neon {
   MICROTILE_INLINE static Words load_sixes(const std::uint8_t* codes, std::size_t part) {
     // The second load starts 4 bytes early, to stay within the group.
     const Bytes order = vld1q_u8(&kSixesOrder[16 * (part % 2)]) + static_cast<std::uint8_t>(4 * (part / 2));
-    return vmulq_s16(Words(look_up(vld1q_u8(codes + 8 * (part / 2)), order)),
-                     Words(vdupq_n_s64(kSixesLifts)));
+    const uint16x8_t words = vreinterpretq_u16_u8(look_up(vld1q_u8(codes + 8 * (part / 2)), order));
+    return Words(vmulq_u16(words, vreinterpretq_u16_s64(vdupq_n_s64(kSixesLifts))));
   }
   MICROTILE_INLINE static void widen_float16(Words halves, Floats& low, Floats& high) {
     low = vcvt_f32_f16(vget_low_f16(vreinterpretq_f16_s16(halves)));
