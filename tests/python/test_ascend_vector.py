@@ -282,3 +282,19 @@ def test_tquant_gives_way_where_its_bytes_differ(target, format, dtype, rng):
     assert not q.read().codes[[4, 8], :32].any()
     assert_equal(y.read(), x[::4, ::64].astype(ml_dtypes.bfloat16))
     assert "TQUANT" in target.compile(quantize, x, q, y).source
+
+
+@on_ascendc
+def test_tiles_that_nearly_fill_ub_leave_short_strips(target, rng):
+    @mt.jit
+    def square(X, Y):
+        with T.Kernel(1):
+            tile = T.alloc_shared((236, 256), T.float32)
+            T.copy(X[0, 0], tile)
+            for r, c in T.Parallel(236, 256):
+                Y[r, c] = tile[r, c] * tile[r, 0]
+
+    x = np.float32(rng.normal(size=(236, 256)))
+    y = np.zeros(x.shape, np.float16)
+    assert_as_on_cpu(target, square, x, y)
+    assert "short strips" in str(target.compile(square, x, y).report)
