@@ -33,8 +33,10 @@ struct Tile {
 Tile tile_for(const Queue& queue) { return queue.target() == Target::cpu ? Tile{16, 1024} : Tile{16, 512}; }
 
 /// The CPU reduces the whole of a fragment, also where it lies past an edge, so its tiles fit more closely.
-Tile reduction_tile_for(const Queue& queue, std::int64_t rows) {
+Tile reduction_tile_for(const Queue& queue, std::int64_t rows, std::int64_t columns) {
   if (queue.target() != Target::cpu) return tile_for(queue);
+  // One long row streams from memory faster than several short ones.
+  if (columns >= 2048) return {1, 4096};
   return rows < 8 ? Tile{1, 1024} : Tile{8, 512};
 }
 
@@ -96,7 +98,7 @@ void copy_scales(const Queue& queue, const ScaledTensor& src, const ScaledTensor
 void absmax(const Queue& queue, const Tensor& x, const Tensor& largest) {
   // Atomics on one address take turns, so a few blocks walk over all the tiles and each reports once.
   constexpr int kBlocksPerCore = 4;
-  const Tile tile = reduction_tile_for(queue, x.shape()[1]);
+  const Tile tile = reduction_tile_for(queue, x.shape()[1], x.shape()[2]);
   const auto body = [=](Buffers buffers) {
     const auto &X = buffers[0], &Largest = buffers[1];
     const auto down = T::ceildiv(X.shape(1), tile.rows);
