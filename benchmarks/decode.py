@@ -33,18 +33,18 @@ def add_and_normalize(residual, update, weight):
 
 @fused
 def rotate_and_cache(qkv, turns, position, cache):
-    """Returns the queries, `[batch, key heads, GROUP, HEAD]`, scaled for the softmax."""
+    """Returns the queries, `[batch, key heads, GROUP, HEAD]`."""
     heads = qkv.view(*cache.shape[1:3], GROUP + 2, HEAD)
     cos, sin = turns[position].unbind(1)
     rotated = (heads * cos + heads.roll(HEAD // 2, -1) * sin).to(qkv.dtype)
     cache.index_copy_(3, position, torch.stack([rotated[:, :, GROUP, None], heads[:, :, GROUP + 1, None]]))
-    return rotated[:, :, :GROUP] * HEAD**-0.5
+    return rotated[:, :, :GROUP]
 
 
 @fused
 def masked_softmax(scores, position):
     is_future = torch.arange(scores.shape[-1], device=scores.device) > position
-    return scores.masked_fill(is_future, -torch.inf).softmax(-1)
+    return (scores * HEAD**-0.5).masked_fill(is_future, -torch.inf).softmax(-1)
 
 
 @fused
