@@ -63,10 +63,8 @@ def test_any_k_and_the_largest_tiles(target, rng, format):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_scales_in_every_layout_with_nan_in_their_padding(target, rng, layout, k):
     a, b = operands.grid(rng, "mxfp4", (21, k)), operands.grid(rng, "mxfp4", (70, k))
-    placed, c = (
-        [target.put(x, "contiguous", scale_layout=layout) for x in (a, b)],
-        target.output(F32, (21, 70)),
-    )
+    placed = [target.put(x, "contiguous", scale_layout=layout) for x in (a, b)]
+    c = target.output(F32, (21, 70))
     target.run(matmul, *placed, c)
     assert_equal(c.read(), oracle.gemm(a, b))
     is_direct = layout == "row_major" or (layout == "ascend_zz" and k % 64 == 0)
@@ -136,6 +134,20 @@ def test_b_as_k_by_n(target, rng, dtype):
     assert instructions(kernel, "mad_mx" if dtype in FORMATS else "extract_transposed")
 
 
+@pytest.mark.parametrize(("dtype", "bk", "b_is_k_by_n"), [("mxfp4", 4096, False), (BF16, 4112, True)])
+def test_tiles_deeper_than_one_instruction_stay_on_the_cube(target, rng, dtype, bk, b_is_k_by_n):
+    a, b, c = (
+        operands.grid(rng, dtype, (9, bk)),
+        operands.grid(rng, dtype, (16, bk)),
+        target.output(F32, (9, 16)),
+    )
+    arguments = a, b.T if b_is_k_by_n else b, c
+    constants = {"bm": 16, "bn": 16, "bk": bk, "b_is_k_by_n": b_is_k_by_n}
+    target.run(matmul, *arguments, **constants)
+    assert_equal(c.read(), oracle.gemm(a, b))
+    assert not uses_vector_core(target.compile(matmul, *arguments, **constants))
+
+
 def test_tiles_are_placed_by_their_uses_and_double_buffered(target):
     a, b = operands.blank("mxfp4", (64, 512)), operands.blank("mxfp4", (64, 512))
     c, tiles = np.empty((64, 64), np.float32), {"bm": 256, "bn": 256, "bk": 256}
@@ -150,11 +162,12 @@ def test_tiles_are_placed_by_their_uses_and_double_buffered(target):
     ("constants", "message"),
     [
         ({"bm": 256, "bn": 512}, "needs 524288 bytes of L0C, and Ascend 950 has 262144"),
+        ({"bm": 256, "bn": 256, "doubles": True}, "acc needs 262144 bytes of UB, and Ascend 950 has 253952"),
+        ({"bm": 1, "bn": 1, "bk": 2**24}, "a_data needs 268435456 bytes of L1"),
         (
-            {"bm": 256, "bn": 256, "doubles": True},
-            r"bytes of UB, and Ascend 950 has 253952: .* starting with acc",
+            {"bm": 256, "bn": 256, "bk": 2048},
+            "kernel needs .* of L1, and Ascend 950 has 524288: .* with a_data",
         ),
-        ({"bm": 256, "bn": 256, "bk": 2048}, "bytes of L1, and Ascend 950 has 524288"),
         ({"bm": 16, "bn": 1024}, "takes up to 512 rows of b"),
     ],
 )
@@ -164,12 +177,23 @@ def test_what_does_not_fit_is_refused_at_its_line(target, constants, message):
         matmul.compile(a, a, c, target=target.name, **constants)
 
 
+@pytest.mark.parametrize(("batches", "sums", "memory"), [(2**22, 1, "L1"), (1, 2**22, "L0C")])
+def test_a_tile_that_padding_takes_to_4_gib_is_refused(target, batches, sums, memory):
+    @mt.jit
+    def program(A, C):
+        with T.Kernel(1):
+            a, acc = T.alloc_shared((batches, 1, 1), A.dtype), T.alloc_fragment((sums, 1, 1), T.float32)
+            T.copy(A[0, 0], a[0])
+            T.gemm(a[0], a[0], acc[0], transpose_B=True, clear_accum=True)
+            T.copy(acc[0], C)
+
+    with pytest.raises(mt.CompileError, match=f"needs {2**32} bytes of {memory}"):
+        program.compile(*np.empty((2, 1, 16), np.float32), target=target.name)
+
+
 def test_the_hardware_target_gives_source_and_says_so(target):
-    name, a, c = (
-        target.name.removeprefix("sim:"),
-        operands.blank(MXFP8, (64, 512)),
-        np.empty((64, 64), np.float32),
-    )
+    name = target.name.removeprefix("sim:")
+    a, c = operands.blank(MXFP8, (64, 512)), np.empty((64, 64), np.float32)
     kernel = matmul.compile(a, a, c, target=name)
     assert kernel.source == matmul.compile(a, a, c, target=target.name).source
     with pytest.raises(mt.DeviceError, match="gives source and no binary"):

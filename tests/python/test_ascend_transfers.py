@@ -50,6 +50,13 @@ def test_a_round_trip_through_l1(target, rng, shape, tile):
         assert_same(y.read(), x, str(case))
 
 
+def test_a_tile_taller_than_one_move_from_l1(target, rng):
+    x, y = random(rng, "int8", (4100, 20)), target.output("int8", (4100, 20))
+    target.run(round_trip, x, y, tile=(4100, 32))
+    assert_equal(y.read(), x)
+    assert instructions(target.compile(round_trip, x, y, tile=(4100, 32)), "bursts L1")
+
+
 def test_a_load_that_starts_before_the_array(target, rng):
     @mt.jit
     def program(Origin, *arrays):
@@ -137,10 +144,8 @@ def test_every_store_of_sums(target, rng, accumulator, dtype, plain_mode, scaled
         a, b = (
             whole_numbers(rng, "int8" if accumulator == "int32" else "bfloat16", (x, 64), 9) for x in (m, n)
         )
-        scale, old = (
-            rng.choice(np.float32([0, 0.25, 0.5, 3]), n),
-            rng.integers(0, 9, (m, n)).astype(PLAIN[dtype]),
-        )
+        scale = rng.choice(np.float32([0, 0.25, 0.5, 3]), n)
+        old = rng.integers(0, 9, (m, n)).astype(PLAIN[dtype])
         # In groups of 16 columns, which is how the fixpipe writes four-byte types.
         results = [
             target.put(old, "fractal16" if case[0] == "fractal" and old.itemsize == 4 else case[0])
@@ -180,10 +185,8 @@ def test_the_fixpipe_keeps_ten_bits_of_a_scale_and_its_relu_follows_the_scale(ta
 def test_the_launcher_stages_a_misaligned_transposed_output(target, rng):
     a, b = whole_numbers(rng, "bfloat16", (45, 64)), whole_numbers(rng, "bfloat16", (27, 64))
     turned = target.output("float32", (27, 45), "misaligned")
-    operands, constants = (
-        (a, b, None, turned.array.T.view()),
-        {"accumulator": "float32", "options": (("none", False, False),)},
-    )
+    operands = a, b, None, turned.array.T.view()
+    constants = {"accumulator": "float32", "options": (("none", False, False),)}
     store(*operands, target=target.name, **constants)
     assert_equal(turned.read().T, oracle.gemm(a, b))
     kernel = store.compile(*operands, target=target.name, **constants)

@@ -53,7 +53,8 @@ class Lives {
     for (const Step& step : steps) {
       const int first = ++now_;
       if (const Steps* body = body_of(step)) visit(*body);
-      if (const auto* loop = step.as<Loop>(); loop != nullptr && !loop->walks_grid) loops_.push_back({first, now_});
+      if (const auto* loop = step.as<Loop>(); loop != nullptr && !loop->walks_grid)
+        loops_.push_back({first, now_});
       // What runs together is in use together.
       if (step.as<Together>() == nullptr && body_of(step) != nullptr) continue;
       for (const Effects& effects : all_effects(step)) {
@@ -78,7 +79,8 @@ class Lives {
 
 /// Largest first, each at the lowest address that is free for its whole life. Returns the one that ends last.
 const Life& pack(std::vector<Life>& lives) {
-  std::stable_sort(lives.begin(), lives.end(), [](const Life& a, const Life& b) { return a.bytes() > b.bytes(); });
+  std::stable_sort(lives.begin(), lives.end(),
+                   [](const Life& a, const Life& b) { return a.bytes() > b.bytes(); });
   std::vector<const Life*> by_address;
   for (const Life& life : lives) {
     int& address = life.area->address = 0;
@@ -106,11 +108,13 @@ void allocate(Memory memory, std::vector<Life> lives) {
   const Life& top = pack(lives);
   const int needed = top.area->address + top.bytes();
   if (needed <= capacity(memory)) return;
-  const Life& largest = *std::find_if(lives.begin(), lives.end(), [&](const Life& life) { return life.span.meets(top.span); });
-  ir::refuse(largest.where,
-             "the kernel needs {} bytes of {}, and Ascend 950 has {}: make tiles smaller, starting with {}, which "
-             "takes {}",
-             needed, name(memory), capacity(memory), largest.area->name, largest.bytes());
+  const Life& largest =
+      *std::find_if(lives.begin(), lives.end(), [&](const Life& life) { return life.span.meets(top.span); });
+  ir::refuse(
+      largest.where,
+      "the kernel needs {} bytes of {}, and Ascend 950 has {}: make tiles smaller, starting with {}, which "
+      "takes {}",
+      needed, name(memory), capacity(memory), largest.area->name, largest.bytes());
 }
 
 }  // namespace

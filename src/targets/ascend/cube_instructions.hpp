@@ -16,7 +16,8 @@ struct Fractals {
   int rows;
   int columns;
 
-  int bytes() const { return rows * columns * info(at.dtype).bits / 8; }
+  int row_bytes() const { return columns * info(at.dtype).bits / 8; }
+  int bytes() const { return rows * row_bytes(); }
 };
 
 /// Global memory to L1, on MTE2. Elements have 1, 2 or 4 bytes. The matrices land `dst.bytes()` apart.

@@ -7,9 +7,9 @@ const Rows& Lowering::in_ub(const Buffer& tile) {
   const std::vector<int> shape = ir::tile_shape(tile);
   const auto pitch =
       static_cast<int>(round_up(ceildiv(std::int64_t{shape.back()} * tile->type.bits(), 8), kBlockBytes));
-  int bytes = pitch;
-  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) bytes *= shape[axis];
-  const Rows rows{{make_area(tile->name, Memory::ub, bytes), tile->type.dtype()}, pitch};
+  const Rows rows{
+      {make_area(tile, Memory::ub, shape.size() > 1 ? shape.end()[-2] : 1, pitch), tile->type.dtype()},
+      pitch};
   return ub_tiles_.emplace(tile.get(), std::pair(tile, rows)).first->second.second;
 }
 

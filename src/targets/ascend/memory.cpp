@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "ir/diagnostic.hpp"
 #include "ir/layout.hpp"
 #include "ir/printer.hpp"
 
@@ -46,6 +47,15 @@ int capacity(Memory memory) { return facts(memory).capacity; }
 AreaPtr make_area(std::string name, Memory memory, int bytes) {
   return std::make_shared<Area>(
       Area{std::move(name), memory, static_cast<int>(round_up(bytes, facts(memory).alignment))});
+}
+
+AreaPtr make_area(const Buffer& tile, Memory memory, std::int64_t rows, std::int64_t row_bytes) {
+  const std::int64_t bytes = (tile.rank() == 3 ? ir::tile_shape(tile)[0] : 1) * rows * row_bytes;
+  if (bytes > capacity(memory) && tile->where.file != nullptr) {
+    ir::refuse(tile->where, "{} needs {} bytes of {}, and Ascend 950 has {}: make it smaller", tile->name,
+               bytes, name(memory), capacity(memory));
+  }
+  return make_area(tile->name, memory, static_cast<int>(bytes));
 }
 
 Expr address_of(const Local& local) {

@@ -54,6 +54,9 @@ using AreaPtr = std::shared_ptr<Area>;
 
 /// `bytes` is rounded up to the memory's alignment.
 AreaPtr make_area(std::string name, Memory memory, int bytes);
+/// For a tile whose matrices are padded to `rows` x `row_bytes`. Refuses one of the program's own that alone
+/// overfills the memory, before its size can overflow a sum.
+AreaPtr make_area(const Buffer& tile, Memory memory, std::int64_t rows, std::int64_t row_bytes);
 
 /// Elements on the chip. Offsets and pitches count bytes everywhere.
 struct Local {

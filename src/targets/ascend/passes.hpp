@@ -16,8 +16,8 @@ ir::Kernel simplify(ir::Kernel kernel);
 /// Places the tiles, and turns statements into instructions.
 Program lower(ir::Kernel kernel, Dialect dialect, Allowance allowance);
 
-/// Gives every area an address. Those that are never in use together may share one. Throws a CompileError if a
-/// memory is too small.
+/// Gives every area an address. Those that are never in use together may share one. Throws a CompileError if
+/// a memory is too small.
 void allocate(const Program& program);
 
 /// Inserts the flags, semaphores and barriers that give concurrent pipes the meaning of the sequence.

@@ -12,9 +12,6 @@ namespace {
 
 using namespace ir;
 
-/// What one move between L1 and UB takes.
-constexpr int kMostL1Rows = 4080;
-
 bool is_zero(const Expr& value) {
   if (value->op == Op::cast || value->op == Op::reinterpret) return is_zero(value->args[0]);
   return value->op == Op::constant && value->integer == 0 && value->real == 0 && !std::signbit(value->real);
@@ -24,7 +21,8 @@ bool overwrites(const Stmt& stmt, const Buffer& tile) {
   if (contains(accesses(stmt).reads, tile)) return false;
   if (const auto* copy = stmt.as<Copy>())
     return covers_tile(copy->dst) && !copy->skips_missing_layers && copy->src.lengths.empty();
-  if (const auto* map = stmt.as<Map>()) return !map->condition.defined() && is_pointwise(*map, tile, map->indices);
+  if (const auto* map = stmt.as<Map>())
+    return !map->condition.defined() && is_pointwise(*map, tile, map->indices);
   return stmt.as<Reduce>() != nullptr;
 }
 
@@ -57,7 +55,7 @@ class Uses {
 
   std::optional<InL1> place_in_l1(Lowering& lowering) const {
     const std::vector<int> shape = tile_shape(tile_);
-    if (shape.size() < 2 || shape.end()[-2] > kMostL1Rows) return std::nullopt;
+    if (shape.size() < 2) return std::nullopt;
     const bool is_pinned = tile_->tile_layout == TileLayout::nz;
     const bool holds_scales = !operands_.empty() && operands_[0].region.buffer->scales == tile_;
     const auto fits = [&](const Side& side) {
@@ -70,7 +68,7 @@ class Uses {
     if (!is_pinned && !only_loaded) return std::nullopt;
 
     Fractals first = holds_scales ? pairs(shape) : padded(shape);
-    first.at.area = make_area(tile_->name, Memory::l1, first.bytes() * (shape.size() == 3 ? shape[0] : 1));
+    first.at.area = make_area(tile_, Memory::l1, first.rows, first.row_bytes());
     first.at.area->carries = is_carried(lowering.kernel().body, tile_);
     return InL1{{first, holds_scales}, only_loaded};
   }
@@ -82,13 +80,15 @@ class Uses {
       if (copy == nullptr) return cleared_matrices(*stmt).has_value();
       const std::string obstacle = load_obstacle(*copy, holds_scales);
       if (!obstacle.empty() && copy->src.buffer->space == Space::global)
-        lowering.note(fmt::format("{} reaches L1 through the vector core: {}", copy->src.buffer->name, obstacle));
+        lowering.note(
+            fmt::format("{} reaches L1 through the vector core: {}", copy->src.buffer->name, obstacle));
       return obstacle.empty();
     });
   }
 
   static Fractals pairs(const std::vector<int>& shape) {
-    return {{.dtype = DType::uint16}, static_cast<int>(ceildiv(shape.back(), 2)),
+    return {{.dtype = DType::uint16},
+            static_cast<int>(ceildiv(shape.back(), 2)),
             static_cast<int>(round_up(shape.end()[-2], kFractalRows))};
   }
 
@@ -100,7 +100,8 @@ class Uses {
       int& unit = side.is_transposed() ? row_unit : column_unit;
       unit = std::max(unit, side.depth_unit());
     }
-    return {{.dtype = tile_->type.dtype()}, static_cast<int>(round_up(shape.end()[-2], row_unit)),
+    return {{.dtype = tile_->type.dtype()},
+            static_cast<int>(round_up(shape.end()[-2], row_unit)),
             static_cast<int>(round_up(shape.back(), column_unit))};
   }
 

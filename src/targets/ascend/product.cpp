@@ -10,13 +10,21 @@
 namespace microtile::ascend {
 namespace {
 
+/// Of one instruction. Only FP4 in 16 lines would fit more in L0A.
+constexpr int kMostDepth = 4095;
+
 int rounded(int size, int unit) { return static_cast<int>(round_up(size, unit)); }
 
 class Feeder {
  public:
   Feeder(const Side& side, Tiles& tiles, ir::Location where, Sequence& out)
-      : side_(side), tiles_(tiles), where_(where), out_(out),
-        dst_{{.dtype = side.dtype}, rounded(side.lines(), kFractalRows), rounded(side.depth(), side.depth_unit())} {}
+      : side_(side),
+        tiles_(tiles),
+        where_(where),
+        out_(out),
+        dst_{{.dtype = side.dtype},
+             rounded(side.lines(), kFractalRows),
+             rounded(side.depth(), side.depth_unit())} {}
 
   LoadOperand load() {
     LoadOperand load = elements();
@@ -36,8 +44,8 @@ class Feeder {
       tiles_.fetch(region.buffer, where_, out_);
       return {to_l1(region), 0, 0, side_.is_transposed(), dst_};
     }
-    const Buffer converted =
-        ir::make_tile(region.buffer->name + "_operand", side_.dtype, ir::Space::shared, {side_.lines(), dst_.columns});
+    const Buffer converted = ir::make_tile(region.buffer->name + "_operand", side_.dtype, ir::Space::shared,
+                                           {side_.lines(), dst_.columns});
     if (dst_.columns > side_.depth()) on_vector([&] { language::clear(converted, where_); });
     out_.add(tiles_.on_vector({ir::Copy{region, {converted, {0, 0}, region.shape}}, where_}));
     return {to_l1({converted, {0, 0}, ir::tile_shape(converted)}), 0, 0, false, dst_};
@@ -54,7 +62,7 @@ class Feeder {
     const Rows& all = tiles_.lowering().in_ub(window.buffer);
     const Expr row = first_matrix(window) * ir::tile_shape(window.buffer).end()[-2] + window.origin.end()[-2];
     const Rows src{all.at + (row * all.pitch + window.origin.back() * bits / 8), all.pitch};
-    out_.add(move_to_l1(src, matrix, rows, matrix.columns * bits / 8, where_));
+    out_.add(move_to_l1(src, matrix, rows, matrix.row_bytes(), where_));
     return matrix;
   }
 
@@ -67,12 +75,14 @@ class Feeder {
     // A row for every 16 lines, which holds their first pairs, then their second.
     Fractals pairs{{.dtype = DType::uint16}, dst_.columns / side_.depth_unit(), dst_.rows};
     const std::vector<int> shape = {dst_.rows / kFractalRows, pairs.rows * kBlockBytes};
-    const Buffer grouped = ir::make_tile(region.buffer->name + "_pairs", DType::uint8, ir::Space::shared, shape);
+    const Buffer grouped =
+        ir::make_tile(region.buffer->name + "_pairs", DType::uint8, ir::Space::shared, shape);
     const std::vector<Expr> axes = ir::make_axes(shape);
     // Padding repeats a scale, which meets only zeros and is NaN only where the sum is.
     const Expr line = min(axes[0] * kFractalRows + axes[1] % kBlockBytes / 2, region.shape[0] - 1);
     const Expr block = min(axes[1] / kBlockBytes * 2 + axes[1] % 2, region.shape[1] - 1);
-    const Expr byte = reinterpret(DType::uint8, ir::load(region.buffer, ir::indices_at(region, {line, block})));
+    const Expr byte =
+        reinterpret(DType::uint8, ir::load(region.buffer, ir::indices_at(region, {line, block})));
     out_.add(tiles_.on_vector({ir::Map{axes, shape, grouped, axes, byte}, where_}));
 
     pairs.at.area = make_area(grouped->name, Memory::l1, pairs.bytes());
@@ -95,7 +105,8 @@ class Feeder {
 int step_depth(const std::array<Side, 2>& sides, ir::Location where) {
   int unit = sides[0].depth_unit();
   for (const Side& side : sides) {
-    if (const Type type = side.region.buffer->type; type.is_scaled()) unit = std::max(unit, type.format().block);
+    if (const Type type = side.region.buffer->type; type.is_scaled())
+      unit = std::max(unit, type.format().block);
   }
   const Side& longer = sides[sides[0].lines() < sides[1].lines() ? 1 : 0];
   const int most_lines = Tiles::operand_bytes() * 8 / (unit * info(longer.dtype).bits);
@@ -103,15 +114,16 @@ int step_depth(const std::array<Side, 2>& sides, ir::Location where) {
     ir::refuse(where, "a product in {} takes up to {} rows of {} on Ascend 950, got {}: use a smaller tile",
                name(longer.dtype), most_lines, longer.region.buffer->name, longer.lines());
   }
-  return most_lines / rounded(longer.lines(), kFractalRows) * unit;
+  return std::min(most_lines / rounded(longer.lines(), kFractalRows), kMostDepth / unit) * unit;
 }
 
 void note_conversion(const Side& side, Lowering& lowering) {
   const Buffer& tile = side.region.buffer;
   if (side.elements().buffer->type == side.dtype) return;
-  lowering.note(fmt::format("the vector core {} {} from {} to {}, since the cube core multiplies no such pair",
-                            tile->type.is_scaled() && !side.keeps_scales ? "decodes" : "widens", tile->name,
-                            tile->type.name(), name(side.dtype)));
+  lowering.note(
+      fmt::format("the vector core {} {} from {} to {}, since the cube core multiplies no such pair",
+                  tile->type.is_scaled() && !side.keeps_scales ? "decodes" : "widens", tile->name,
+                  tile->type.name(), name(side.dtype)));
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "ir/diagnostic.hpp"
 #include "targets/ascend/passes.hpp"
 #include "targets/ascend/sequence.hpp"
 
@@ -13,7 +12,8 @@ namespace {
 
 using Kind = Signal::Kind;
 
-constexpr int kSemaphores = 16;
+/// The hardware has 16, and some editions of the vendor's manual allow only these.
+constexpr int kSemaphores = 11;
 /// Products into fewer fractals than this may overtake each other.
 constexpr int kLeastOrderedFractals = 10;
 
@@ -57,8 +57,8 @@ std::vector<Access> accesses_of(const Step& outer) {
     const bool in_order = is_in_order(step, effects->agent);
     for (const bool writes : {false, true}) {
       for (const AreaPtr& area : writes ? effects->writes : effects->reads) {
-        found.push_back({nullptr, area->memory, area->address, area->address + area->bytes, writes, effects->agent,
-                         in_order, area->slot.get()});
+        found.push_back({nullptr, area->memory, area->address, area->address + area->bytes, writes,
+                         effects->agent, in_order, area->slot.get()});
       }
       if (const Buffer& array = writes ? effects->array_written : effects->array_read)
         found.push_back({array.get(), {}, 0, 1, writes, effects->agent, in_order, nullptr});
@@ -78,12 +78,12 @@ class Pending {
 
   /// The pipe of the latest access that `access` must wait for and does not.
   std::optional<Agent> blocker(const Access& access) const {
-    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-      const bool is_ordered =
-          (entry->followers & bit(access.agent)) != 0 || (entry->access.agent == access.agent && access.is_in_order);
-      if (!is_ordered && entry->access.conflicts_with(access)) return entry->access.agent;
-    }
-    return std::nullopt;
+    const auto latest = std::find_if(entries_.rbegin(), entries_.rend(), [&](const Entry& entry) {
+      const bool is_ordered = (entry.followers & bit(access.agent)) != 0 ||
+                              (entry.access.agent == access.agent && access.is_in_order);
+      return !is_ordered && entry.access.conflicts_with(access);
+    });
+    return latest == entries_.rend() ? std::nullopt : std::optional(latest->access.agent);
   }
 
   /// `to` comes after all that `from` has done or waited for.
@@ -120,7 +120,8 @@ class Pending {
   };
 
   std::vector<Entry>::iterator find(const Access& access) {
-    return std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.access.is_same(access); });
+    return std::find_if(entries_.begin(), entries_.end(),
+                        [&](const Entry& entry) { return entry.access.is_same(access); });
   }
 
   std::vector<Entry> entries_;
@@ -150,7 +151,8 @@ void find_handshakes(Steps& steps, Pending& pending, const std::vector<Ring>& ri
       for (bool repeats = true; repeats;) {
         Pending after = pending;
         find_handshakes(*body_of(step), after, rings);
-        if (loop != nullptr && loop->walks_grid) after.forget([](const Access& access) { return access.array != nullptr; });
+        if (loop != nullptr && loop->walks_grid)
+          after.forget([](const Access& access) { return access.array != nullptr; });
         repeats = pending.join(after) && loop != nullptr;
       }
     } else {
@@ -183,7 +185,7 @@ class Signals {
       Sequence out(step.where);
       if (Steps* body = body_of(step)) *body = expand(std::move(*body));
       if (const auto* signal = step.as<Signal>()) {
-        shake_hands(signal->from, signal->to, step.where, out);
+        shake_hands(signal->from, signal->to, out);
       } else if (const auto* handover = step.as<Handover>()) {
         hand_over(*handover, out);
       } else {
@@ -194,16 +196,29 @@ class Signals {
     return expanded;
   }
 
-  void shake_hands(Agent from, Agent to, ir::Location where, Sequence& out) {
+  void shake_hands(Agent from, Agent to, Sequence& out) {
     if (from == to) return out.add(Drain{from});
     if (from.core == to.core) return pass(from, to, 0, out);
-    if (!ir::contains(links_, std::pair(from, to))) links_.emplace_back(from, to);
-    const int id = static_cast<int>(std::find(links_.begin(), links_.end(), std::pair(from, to)) - links_.begin());
-    if (id == kSemaphores) ir::refuse(where, "the kernel needs more than the {} semaphores of Ascend 950", kSemaphores);
+    if (!ir::contains(links_, std::pair(from, to))) {
+      if (std::ssize(links_) == kSemaphores) return relay(from, to, out);
+      links_.emplace_back(from, to);
+    }
+    const auto id =
+        static_cast<int>(std::find(links_.begin(), links_.end(), std::pair(from, to)) - links_.begin());
     // Without a receipt, a core that nothing else holds back would overflow the counter.
     out.add(Signal{Kind::wait, to, from, id});
     pass(from, to, id, out);
     out.add(Signal{Kind::raise, to, from, id});
+  }
+
+  /// Through the pipes of a link that runs the same way. Ten pairs of pipes can conflict each way, so there
+  /// is one.
+  void relay(Agent from, Agent to, Sequence& out) {
+    const auto [near, far] = *std::find_if(links_.begin(), links_.end(),
+                                           [&](const auto& link) { return link.first.core == from.core; });
+    if (from != near) shake_hands(from, near, out);
+    shake_hands(near, far, out);
+    if (far != to) shake_hands(far, to, out);
   }
 
   void hand_over(const Handover& handover, Sequence& out) const {
@@ -221,9 +236,11 @@ class Signals {
   /// Every slot starts empty, and every link with a receipt.
   void add_credits(Kind kind, Sequence& out) const {
     for (int ring = 0; ring < std::ssize(rings_); ++ring) {
-      for (const int slot : {0, 1}) out.add(Signal{kind, rings_[ring].reader, rings_[ring].filler, first_flag(ring) + slot});
+      for (const int slot : {0, 1})
+        out.add(Signal{kind, rings_[ring].reader, rings_[ring].filler, first_flag(ring) + slot});
     }
-    for (int id = 0; id < std::ssize(links_); ++id) out.add(Signal{kind, links_[id].second, links_[id].first, id});
+    for (int id = 0; id < std::ssize(links_); ++id)
+      out.add(Signal{kind, links_[id].second, links_[id].first, id});
   }
 
   static void pass(Agent from, Agent to, const Expr& id, Sequence& out) {

@@ -35,9 +35,10 @@ Tiles::Tiles(Program& program, Lowering& lowering)
 
 void Tiles::open_sums(const Buffer& tile, Sequence& out) {
   const std::vector<int> shape = ir::tile_shape(tile);
-  Fractals first{{.dtype = tile->type.dtype()}, static_cast<int>(round_up(shape.end()[-2], kFractalRows)),
+  Fractals first{{.dtype = tile->type.dtype()},
+                 static_cast<int>(round_up(shape.end()[-2], kFractalRows)),
                  static_cast<int>(round_up(shape.back(), kFractalRows))};
-  first.at.area = make_area(tile->name, Memory::l0c, first.bytes() * count_matrices(shape));
+  first.at.area = make_area(tile, Memory::l0c, first.rows, first.row_bytes());
   first.at.area->carries = ir::contains(placement_.l0c, tile);
   Sums& sums = sums_.emplace_back(Sums{tile, {first}});
   for (int matrix = 0; matrix < count_matrices(shape); ++matrix) {
@@ -52,7 +53,8 @@ void Tiles::drop_sums(const Buffer& tile) {
 }
 
 Sums* Tiles::sums_of(const Buffer& tile) {
-  const auto found = std::find_if(sums_.begin(), sums_.end(), [&](const Sums& sums) { return sums.tile == tile; });
+  const auto found =
+      std::find_if(sums_.begin(), sums_.end(), [&](const Sums& sums) { return sums.tile == tile; });
   return found == sums_.end() ? nullptr : &*found;
 }
 
@@ -69,8 +71,8 @@ void Tiles::for_each_matrix(const Buffer& tile, Sequence& out,
   const Rows& all = lowering_.in_ub(tile);
   const int rows = shape.end()[-2];
   out.repeat("matrix", 0, count_matrices(shape), [&](const Expr& matrix) {
-    out.add(move(placement_.in_l1(tile)->stack.matrix(matrix), {all.at + matrix * (rows * all.pitch), all.pitch},
-                 rows, all.pitch));
+    out.add(move(placement_.in_l1(tile)->stack.matrix(matrix),
+                 {all.at + matrix * (rows * all.pitch), all.pitch}, rows, all.pitch));
   });
 }
 
@@ -102,9 +104,9 @@ void Tiles::fetch(const Buffer& tile, ir::Location where, Sequence& out) {
 void Tiles::deliver(const Sums& sums, bool adds, ir::Location where, Sequence& out) {
   const std::vector<int> shape = ir::tile_shape(sums.tile);
   const int rows = shape.end()[-2];
-  const Buffer landing =
-      adds ? ir::make_tile(sums.tile->name + "_part", sums.tile->type, ir::Space::fragment, {rows, shape.back()})
-           : sums.tile;
+  const Buffer landing = adds ? ir::make_tile(sums.tile->name + "_part", sums.tile->type, ir::Space::fragment,
+                                              {rows, shape.back()})
+                              : sums.tile;
   const Rows& dst = lowering_.in_ub(landing);
   for (int matrix = 0; matrix < count_matrices(shape); ++matrix) {
     const auto apply = [&](const auto& value) {
@@ -113,7 +115,9 @@ void Tiles::deliver(const Sums& sums, bool adds, ir::Location where, Sequence& o
     out.when(!sums.is_blank[matrix], [&] {
       out.add(StoreSums{sums.stack.matrix(matrix), dst.at + (adds ? 0 : matrix * rows * dst.pitch),
                         StoreSums::Order::nd, rows, shape.back(), dst.pitch});
-      if (adds) apply([&](const Expr& old, const std::vector<Expr>& point) { return old + ir::load(landing, point); });
+      if (adds)
+        apply(
+            [&](const Expr& old, const std::vector<Expr>& point) { return old + ir::load(landing, point); });
     });
     if (adds) continue;
     out.when(sums.is_blank[matrix], [&] {
@@ -127,7 +131,9 @@ void Tiles::settle(Sums& sums, Sequence& out) {
   const Fractals& acc = sums.stack.first;
   Fractals zeros{{.dtype = dtype}, std::max(acc.rows, acc.columns), fractal_width(dtype)};
   zeros.at.area = make_area("zeros", Memory::l1, zeros.bytes());
-  const auto operand = [&](int lines) { return LoadOperand{zeros, 0, 0, false, {{.dtype = dtype}, lines, zeros.columns}}; };
+  const auto operand = [&](int lines) {
+    return LoadOperand{zeros, 0, 0, false, {{.dtype = dtype}, lines, zeros.columns}};
+  };
   for (std::size_t matrix = 0; matrix < sums.flags.size(); ++matrix) {
     const Expr is_blank = sums.is_blank[matrix];
     out.when(is_blank, [&] {
@@ -138,11 +144,14 @@ void Tiles::settle(Sums& sums, Sequence& out) {
   }
 }
 
-void Tiles::multiply(LoadOperand a, LoadOperand b, Sums& sums, std::size_t matrix, Sequence& out, bool only_zeroes) {
+void Tiles::multiply(LoadOperand a, LoadOperand b, Sums& sums, std::size_t matrix, Sequence& out,
+                     bool only_zeroes) {
   if (!operand_ring_) {
     operand_ring_ = static_cast<int>(program_.rings.size());
-    program_.rings.push_back({{Core::cube, Pipe::mte1}, {Core::cube, Pipe::m}, ir::variable("operand_slot", {0, 1})});
-    operand_areas_ = {make_area("left", Memory::l0a, operand_bytes()), make_area("right", Memory::l0b, operand_bytes())};
+    program_.rings.push_back(
+        {{Core::cube, Pipe::mte1}, {Core::cube, Pipe::m}, ir::variable("operand_slot", {0, 1})});
+    operand_areas_ = {make_area("left", Memory::l0a, operand_bytes()),
+                      make_area("right", Memory::l0b, operand_bytes())};
     for (const AreaPtr& area : operand_areas_) area->slot = program_.rings.back().slot;
   }
   a.dst.at.area = operand_areas_[0];
@@ -151,7 +160,8 @@ void Tiles::multiply(LoadOperand a, LoadOperand b, Sums& sums, std::size_t matri
   out.add(a);
   out.add(b);
   out.add(Handover{Handover::Kind::commit, *operand_ring_});
-  out.add(Multiply{sums.stack.matrix(static_cast<int>(matrix)), a.dst, b.dst, a.scales.has_value(), sums.is_blank[matrix], only_zeroes});
+  out.add(Multiply{sums.stack.matrix(static_cast<int>(matrix)), a.dst, b.dst, a.scales.has_value(),
+                   sums.is_blank[matrix], only_zeroes});
   out.add(Handover{Handover::Kind::release, *operand_ring_});
   sums.set_blank(matrix, false, out);
 }

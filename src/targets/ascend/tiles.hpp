@@ -46,14 +46,16 @@ class Tiles {
   void settle(Sums& sums, Sequence& out);
 
   /// One product, through the ring of L0A and L0B. The operands' `dst` needs no area.
-  void multiply(LoadOperand a, LoadOperand b, Sums& sums, std::size_t matrix, Sequence& out, bool only_zeroes = false);
+  void multiply(LoadOperand a, LoadOperand b, Sums& sums, std::size_t matrix, Sequence& out,
+                bool only_zeroes = false);
   /// The most that either may take.
   static int operand_bytes() { return capacity(Memory::l0a) / 2; }
 
  private:
   /// Each matrix of a tile in L1, with its rows in UB.
-  void for_each_matrix(const Buffer& tile, Sequence& out,
-                       const std::function<Steps(const Fractals&, const Rows&, int rows, int row_bytes)>& move);
+  void for_each_matrix(
+      const Buffer& tile, Sequence& out,
+      const std::function<Steps(const Fractals&, const Rows&, int rows, int row_bytes)>& move);
 
   Program& program_;
   Lowering& lowering_;

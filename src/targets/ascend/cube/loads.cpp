@@ -7,6 +7,7 @@ namespace microtile::ascend {
 namespace {
 
 constexpr int kBlockBits = 8 * kBlockBytes;
+constexpr int kMostBursts = 4095;
 
 /// Types under 8 bits move as bytes.
 Fractals as_moved(const Fractals& matrix) {
@@ -163,10 +164,13 @@ Steps move_groups(const Rows& in_ub, const Fractals& in_l1, int rows, int row_by
   const int gap = in_ub.pitch / kBlockBytes - 1;
   out.together([&] {
     out.repeat("group", 0, static_cast<int>(ceildiv(row_bytes, kBlockBytes)), [&](const Expr& group) {
-      const Local lines = (in_ub.at + group * kBlockBytes).as(DType::uint8);
-      const Local fractals = (in_l1.at + group * (in_l1.rows * kBlockBytes)).as(DType::uint8);
-      out.add(to_l1 ? MoveBursts{lines, fractals, rows, 1, gap, 0}
-                    : MoveBursts{fractals, lines, rows, 1, 0, gap});
+      for (int row = 0; row < rows; row += kMostBursts) {
+        const int count = std::min(rows - row, kMostBursts);
+        const Local lines = (in_ub.at + (group * kBlockBytes + row * in_ub.pitch)).as(DType::uint8);
+        const Local fractals = (in_l1.at + (group * in_l1.rows + row) * kBlockBytes).as(DType::uint8);
+        out.add(to_l1 ? MoveBursts{lines, fractals, count, 1, gap, 0}
+                      : MoveBursts{fractals, lines, count, 1, 0, gap});
+      }
     });
   });
   return out.take();
