@@ -101,7 +101,12 @@ std::string Names::fresh(const std::string& hint) {
 }
 
 std::string Names::in_function(const std::string& hint) {
-  return blocks_.at(1).names.emplace_back(fresh(hint));
+  // It is declared before the blocks that have ended, whose own names would hide it.
+  std::string name;
+  do {
+    name = blocks_.at(1).names.emplace_back(fresh(hint));
+  } while (ended_.contains(name));
+  return name;
 }
 
 std::string Names::local(const std::string& hint) { return blocks_.back().names.emplace_back(fresh(hint)); }
@@ -119,9 +124,10 @@ const std::string& Names::of(const Buffer& array) {
 }
 
 void Names::leave_block() {
-  for (const std::string& name : blocks_.back().names) taken_.erase(name);
+  for (const std::string& name : blocks_.back().names) ended_.insert(taken_.extract(name));
   for (const Expr& variable : blocks_.back().variables) variables_.erase(variable.get());
   blocks_.pop_back();
+  if (blocks_.size() == 1) ended_.clear();
 }
 
 Source::Source(Names& names, const ir::Location& where, Reader read)

@@ -45,6 +45,8 @@ class Names {
   };
 
   std::unordered_set<std::string> taken_;
+  /// By the blocks of this function that have ended.
+  std::unordered_set<std::string> ended_;
   std::vector<Block> blocks_{1};
   std::unordered_map<const ir::ExprNode*, std::string> variables_;
   std::unordered_map<const ir::BufferNode*, std::string> arrays_;
