@@ -150,19 +150,20 @@ class VectorKernels final : public MicroKernels {
     return Isa::max_lane(largest);
   }
 
+  /// Leaves each block's largest magnitude in place of its multiplier.
+  template <int Block>
+  MICROTILE_INLINE static void measure_blocks(Batch& batch) {
+    const std::uint8_t* values = batch.values;
+    for (int b = 0; b < batch.num_blocks; ++b, values += Block * sizeof(float))
+      batch.multipliers[b] = float_from_bits(largest_magnitude_bits(values, Block));
+  }
+
   template <class Recipe>
   MICROTILE_VECTOR [[gnu::flatten]] static void choose_scales(const Recipe recipe, Batch& batch,
                                                               std::uint8_t* scales) {
     const int count = batch.num_blocks;
     float* numbers = batch.multipliers.data();
-    const std::uint8_t* values = batch.values;
-    if (batch.block == kGroup) {
-      for (int b = 0; b < count; ++b, values += kGroup * sizeof(float))
-        numbers[b] = float_from_bits(largest_magnitude_bits(values, kGroup));
-    } else {
-      for (int b = 0; b < count; ++b, values += batch.block * sizeof(float))
-        numbers[b] = float_from_bits(largest_magnitude_bits(values, batch.block));
-    }
+    batch.block == kGroup ? measure_blocks<kGroup>(batch) : measure_blocks<kGroup / 2>(batch);
     std::array<std::int32_t, kBatch / kLanes> codes;
     for (int b = 0; b < count; ++b) {
       const BlockScale scale = recipe(numbers[b]);
@@ -194,7 +195,11 @@ class VectorKernels final : public MicroKernels {
         store<Isa>(&run[v * kLanes],
                    load<Isa>(batch.values + i * sizeof(float)) * batch.multipliers[i >> block_shift]);
       }
-      encode_each(encoder, run.data(), kRun, &batch.codes[first]);
+      std::array<std::uint32_t, kRun> codes;
+#pragma omp simd
+      for (int i = 0; i < kRun; ++i) codes[i] = encoder(run[i]);
+      // In one loop with the encoder, GCC would narrow each field of a code on its own.
+      std::copy(codes.begin(), codes.end(), &batch.codes[first]);
     }
     upcoming = upcoming.subspan(std::min(fetched, upcoming.size()));
     for (int b = 0; b < batch.num_blocks; ++b) {
