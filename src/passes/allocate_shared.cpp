@@ -2,6 +2,7 @@
 
 #include "ir/diagnostic.hpp"
 #include "passes/passes.hpp"
+#include "passes/shared_memory.hpp"
 
 namespace microtile::passes {
 namespace {
@@ -15,12 +16,15 @@ constexpr int kBarrierBytes = 8;
 /// A swizzle repeats every eight rows, and the copy engine writes whole 128-byte lines.
 int alignment(const SharedLayout& layout) { return layout.swizzled ? 8 * layout.slab_bytes : 128; }
 
+using StagesOf = std::function<int(const Ring&)>;
+
 class Allocator {
  public:
-  explicit Allocator(Kernel& kernel) : kernel_(kernel) {
+  explicit Allocator(Kernel& kernel)
+      : kernel_(kernel), sources_(shuffle_in_place(kernel)), lifetimes_(find_lifetimes(kernel)) {
     for (const Buffer& tile : tiles_of(kernel)) {
       if (tile->space != Space::shared) continue;
-      tiles_.push_back(tile);
+      if (!sources_.contains(tile.get())) tiles_.push_back(tile);
       kernel.shared_layouts.try_emplace(tile.get(), shared_layout(tile));
     }
     std::stable_sort(tiles_.begin(), tiles_.end(), [](const Buffer& a, const Buffer& b) {
@@ -29,23 +33,13 @@ class Allocator {
     walk(kernel.body, [&](const Stmt& stmt) { mailboxes_ += stmt.as<SumSplits>() != nullptr ? 1 : 0; });
   }
 
-  /// Lays everything out with `stages_of` each ring, and returns the bytes used.
-  std::int64_t place(const std::function<int(const Ring&)>& stages_of) {
-    std::int64_t end = 0;
-    for (const Buffer& tile : tiles_) {
-      SharedLayout& layout = kernel_.shared_layouts.at(tile.get());
-      layout.offset = static_cast<int>(end);
-      layout.stage_bytes = static_cast<int>(round_up(layout.bytes(), alignment(layout)));
-      const Channel* channel = channel_of(kernel_, tile);
-      end += std::int64_t{layout.stage_bytes} *
-             (channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1);
-    }
-    kernel_.barrier_offset = static_cast<int>(end);
-    int barriers = mailboxes_;
-    for (const Channel& channel : kernel_.channels) {
-      if (!contains(channel.writers, Role::compute)) barriers += 2 * stages_of(kernel_.rings[channel.ring]);
-    }
-    return end + std::int64_t{barriers} * kBarrierBytes;
+  /// Lays everything out with `stages_of` each ring, and returns the bytes used. Sharing memory costs waits,
+  /// so tiles lie apart if they fit in `capacity` that way.
+  std::int64_t place(const StagesOf& stages_of, int capacity) {
+    const std::int64_t apart = place(stages_of, Sharing::none);
+    if (apart <= capacity) return apart;
+    const std::int64_t together = place(stages_of, Sharing::by_lifetime);
+    return together < apart ? together : place(stages_of, Sharing::none);
   }
 
   const Buffer& largest() const {
@@ -55,12 +49,11 @@ class Allocator {
   }
 
   /// What the tiles that take the most room take.
-  std::string describe_largest(const std::function<int(const Ring&)>& stages_of) const {
+  std::string describe_largest(const StagesOf& stages_of) const {
     constexpr std::size_t kListed = 4;
     std::vector<std::pair<std::int64_t, std::string>> sizes;
     for (const Buffer& tile : tiles_) {
-      const Channel* channel = channel_of(kernel_, tile);
-      const int stages = channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1;
+      const int stages = slots(tile, stages_of);
       const std::int64_t bytes = shared_layout(tile).bytes();
       sizes.emplace_back(-bytes * stages, fmt::format("{}: {}{}", tile->name,
                                                       stages > 1 ? fmt::format("{} x ", stages) : "", bytes));
@@ -73,7 +66,60 @@ class Allocator {
   }
 
  private:
+  enum class Sharing : std::uint8_t { none, by_lifetime };
+
+  struct Placed {
+    std::int64_t start;
+    std::int64_t end;
+    Lifetime lifetime;
+  };
+
+  /// Gives each tile the lowest place that no other needs at the same time.
+  std::int64_t place(const StagesOf& stages_of, Sharing sharing) {
+    std::vector<Buffer> order = tiles_;
+    // Tiles that end later go lower, which leaves the earlier ones a single gap.
+    if (sharing == Sharing::by_lifetime) {
+      std::stable_sort(order.begin(), order.end(), [&](const Buffer& a, const Buffer& b) {
+        return lifetimes_.at(a.get()).last > lifetimes_.at(b.get()).last;
+      });
+    }
+    std::vector<Placed> placed;
+    std::int64_t end = 0;
+    for (const Buffer& tile : order) {
+      SharedLayout& layout = kernel_.shared_layouts.at(tile.get());
+      layout.stage_bytes = static_cast<int>(round_up(layout.bytes(), alignment(layout)));
+      const std::int64_t bytes = std::int64_t{layout.stage_bytes} * slots(tile, stages_of);
+      const Lifetime lifetime = sharing == Sharing::none ? Lifetime{} : lifetimes_.at(tile.get());
+      std::int64_t start = 0;
+      for (const Placed& other : placed) {
+        if (other.lifetime.meets(lifetime) && other.start < start + bytes && start < other.end)
+          start = round_up(other.end, alignment(layout));
+      }
+      const auto is_higher = [&](const Placed& other) { return other.start > start; };
+      placed.insert(std::find_if(placed.begin(), placed.end(), is_higher), {start, start + bytes, lifetime});
+      layout.offset = static_cast<int>(start);
+      end = std::max(end, start + bytes);
+    }
+    for (const auto& [tile, source] : sources_)
+      kernel_.shared_layouts.at(tile) = kernel_.shared_layouts.at(source.get());
+    kernel_.barrier_offset = static_cast<int>(end);
+    // One barrier says that a mailbox is full, and one that it is free to be filled.
+    int barriers = 2 * mailboxes_;
+    for (const Channel& channel : kernel_.channels) {
+      if (!contains(channel.writers, Role::compute)) barriers += 2 * stages_of(kernel_.rings[channel.ring]);
+    }
+    return end + std::int64_t{barriers} * kBarrierBytes;
+  }
+
+  int slots(const Buffer& tile, const StagesOf& stages_of) const {
+    const Channel* channel = channel_of(kernel_, tile);
+    return channel != nullptr ? stages_of(kernel_.rings[channel->ring]) : 1;
+  }
+
   Kernel& kernel_;
+  /// The tiles that lie in the slots of another, which are not among `tiles_`.
+  std::unordered_map<const BufferNode*, Buffer> sources_;
+  std::unordered_map<const BufferNode*, Lifetime> lifetimes_;
   std::vector<Buffer> tiles_;
   int mailboxes_ = 0;
 };
@@ -86,7 +132,8 @@ Block with_mailboxes(Block body, const Kernel& kernel) {
       if (layout == kernel.register_layouts.end())
         refuse(stmt.where, "{} is never written", sum->fragment->name);
       const int words = (kernel.splits - 1) * static_cast<int>(round_up(layout->second.num_registers(), 4));
-      sum->mailbox = make_tile("mailbox", DType::float32, Space::shared, {words * kernel.threads});
+      sum->mailbox =
+          make_tile("mailbox", DType::float32, Space::shared, {words * layout->second.thread_span()});
     }
     return {std::move(stmt)};
   });
@@ -99,14 +146,13 @@ Kernel allocate_shared(Kernel kernel, int capacity) {
   Allocator allocator(kernel);
   int automatic = kMostAutomaticStages;
   const auto stages_of = [&](const Ring& ring) { return ring.stages > 0 ? ring.stages : automatic; };
-  while (automatic > 1 && allocator.place(stages_of) > capacity) --automatic;
-  const std::int64_t bytes = allocator.place(stages_of);
+  while (automatic > 1 && allocator.place(stages_of, capacity) > capacity) --automatic;
+  const std::int64_t bytes = allocator.place(stages_of, capacity);
   if (bytes > capacity) {
     const std::string largest = allocator.describe_largest(stages_of);
     int fitting = kMostStages;
-    while (fitting > 0 &&
-           allocator.place([&](const Ring& ring) { return std::min(stages_of(ring), fitting); }) > capacity)
-      --fitting;
+    const auto fewer = [&](const Ring& ring) { return std::min(stages_of(ring), fitting); };
+    while (fitting > 0 && allocator.place(fewer, capacity) > capacity) --fitting;
     // Blames the deepest ring if fewer stages would do, and else the largest tile.
     Location where = kernel.where;
     if (fitting == 0 && allocator.largest()->where.file != nullptr) where = allocator.largest()->where;

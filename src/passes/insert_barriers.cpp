@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "passes/passes.hpp"
+#include "passes/shared_memory.hpp"
 #include "passes/stores.hpp"
 
 namespace microtile::passes {
@@ -77,7 +78,7 @@ const Copy* as_bulk_store(const Stmt& stmt) {
 
 class BarrierInserter {
  public:
-  explicit BarrierInserter(const Kernel& kernel) : kernel_(kernel) {}
+  explicit BarrierInserter(const Kernel& kernel) : kernel_(kernel), overlaps_(kernel) {}
 
   Block insert(Block block, Hazards& hazards) const {
     Block result;
@@ -107,14 +108,18 @@ class BarrierInserter {
   }
 
  private:
-  /// Registers are private, and channels have their own signals.
+  /// Registers are private. Channels have their own signals, so only a later tile in the same memory can
+  /// race with what is done to theirs, all of which counts as reading.
   Accesses contended(const Stmt& stmt) const {
     Accesses found = accesses(stmt);
-    for (auto* list : {&found.reads, &found.writes}) {
-      std::erase_if(*list, [&](const Buffer& buffer) {
-        return buffer->space == Space::fragment || channel_of(kernel_, buffer) != nullptr;
-      });
-    }
+    if (const auto* signal = stmt.as<Signal>(); signal != nullptr && signal->kind == Signal::Kind::wait)
+      found.reads = kernel_.channels[signal->channel].tiles;
+    const auto is_streamed = [&](const Buffer& buffer) { return channel_of(kernel_, buffer) != nullptr; };
+    std::copy_if(found.writes.begin(), found.writes.end(), std::back_inserter(found.reads), is_streamed);
+    std::erase_if(found.writes, is_streamed);
+    for (auto* list : {&found.reads, &found.writes})
+      std::erase_if(*list, [](const Buffer& buffer) { return buffer->space == Space::fragment; });
+    found.writes = overlaps_.with_overwritten(std::move(found.writes));
     return found;
   }
 
@@ -147,15 +152,17 @@ class BarrierInserter {
   }
 
   const Kernel& kernel_;
+  Overlaps overlaps_;
 };
 
 }  // namespace
 
 Kernel insert_barriers(Kernel kernel) {
+  const BarrierInserter inserter(kernel);
   for (Stmt& stmt : kernel.body) {
     RoleBody& role = *stmt.as<RoleBody>();
     Hazards hazards;
-    role.body = BarrierInserter(kernel).insert(std::move(role.body), hazards);
+    role.body = inserter.insert(std::move(role.body), hazards);
   }
   return kernel;
 }

@@ -9,16 +9,18 @@
 #include <utility>
 
 #include "passes/passes.hpp"
+#include "passes/shared_memory.hpp"
 
 namespace microtile::passes {
 namespace {
 
 using namespace ir;
 
-bool must_wait_for(const Stmt& mma, const Stmt& stmt) {
+bool must_wait_for(const Overlaps& overlaps, const Stmt& mma, const Stmt& stmt) {
   if (body_of(stmt) != nullptr) return true;
   const Accesses in_flight = accesses(mma);
-  const Accesses next = accesses(stmt);
+  Accesses next = accesses(stmt);
+  next.writes = overlaps.with_overwritten(std::move(next.writes));
   const auto is_lent = [&](const Buffer& from) {
     return from->space == Space::fragment && in_flight.touches(from);
   };
@@ -100,7 +102,7 @@ void share_operand_fragments(Kernel& kernel, const std::unordered_map<const Buff
 
 /// Keeps a wait for earlier Mmas only if a statement before the next wait needs one of them. If `wraps`, the
 /// block is a loop's body that ends with an Mma in flight.
-Block without_idle_waits(const Kernel& kernel, const Block& block, bool wraps) {
+Block without_idle_waits(const Kernel& kernel, const Overlaps& overlaps, const Block& block, bool wraps) {
   std::vector<const Stmt*> unfinished;
   for (const Stmt& stmt : block) {
     if (wraps && is_mma(stmt)) unfinished.push_back(&stmt);
@@ -110,7 +112,7 @@ Block without_idle_waits(const Kernel& kernel, const Block& block, bool wraps) {
       const Stmt& next = block[index % block.size()];
       if (is_mma(next) || next.as<MmaWait>() != nullptr) break;
       const auto needs = [&](const Stmt* mma) {
-        return must_wait_for(*mma, next) || releases_operand_of(kernel, *mma, next);
+        return must_wait_for(overlaps, *mma, next) || releases_operand_of(kernel, *mma, next);
       };
       if (std::any_of(unfinished.begin(), unfinished.end() - 1, needs)) return true;
     }
@@ -138,7 +140,7 @@ Block without_idle_waits(const Kernel& kernel, const Block& block, bool wraps) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Kernel& kernel) : kernel_(kernel) {}
+  Scheduler(const Kernel& kernel, const Overlaps& overlaps) : kernel_(kernel), overlaps_(overlaps) {}
 
   void add(Stmt stmt) {
     if (const auto* mma = stmt.as<Mma>()) {
@@ -152,14 +154,14 @@ class Scheduler {
     } else if (pending_ && releases_operand_of(kernel_, *pending_, stmt)) {
       held_.push_back(std::move(stmt));
     } else {
-      if (pending_ && must_wait_for(*pending_, stmt)) drain();
+      if (pending_ && must_wait_for(overlaps_, *pending_, stmt)) drain();
       result_.push_back(std::move(stmt));
     }
   }
 
   Block finish() {
     if (pending_) drain();
-    return without_idle_waits(kernel_, result_, false);
+    return without_idle_waits(kernel_, overlaps_, result_, false);
   }
 
   /// Finishes the body of `loop`, and returns what must follow the loop.
@@ -173,13 +175,13 @@ class Scheduler {
         std::any_of(first, result_.end(), clears) ||
         first->as<Mma>()->acc.buffer != pending_->as<Mma>()->acc.buffer ||
         std::any_of(result_.begin(), first,
-                    [&](const Stmt& stmt) { return must_wait_for(*pending_, stmt); })) {
+                    [&](const Stmt& stmt) { return must_wait_for(overlaps_, *pending_, stmt); })) {
       loop.body = finish();
       return {};
     }
     const Block inside = late_releases(loop.variable != loop.start);
     result_.insert(first + 2, inside.begin(), inside.end());
-    loop.body = without_idle_waits(kernel_, std::exchange(result_, {}), true);
+    loop.body = without_idle_waits(kernel_, overlaps_, std::exchange(result_, {}), true);
     held_ = late_releases(constant(DType::boolean, 1));
     return finish();
   }
@@ -203,6 +205,7 @@ class Scheduler {
   }
 
   const Kernel& kernel_;
+  const Overlaps& overlaps_;
   Block result_;
   std::optional<Stmt> pending_;
   /// Releases of slots that the pending Mma still reads.
@@ -224,6 +227,7 @@ void drop_final_releases(const Kernel& kernel, Block& block) {
 }  // namespace
 
 Kernel insert_mma_waits(Kernel kernel) {
+  const Overlaps overlaps(kernel);
   std::unordered_map<const BufferNode*, int> uses;
   walk(kernel.body, [&](const Stmt& stmt) {
     const Accesses own = own_accesses(stmt);
@@ -234,7 +238,7 @@ Kernel insert_mma_waits(Kernel kernel) {
     Block after;
     if (Block* body = body_of(stmt)) {
       share_operand_fragments(kernel, uses, *body);
-      Scheduler scheduler(kernel);
+      Scheduler scheduler(kernel, overlaps);
       for (Stmt& nested : *body) scheduler.add(std::move(nested));
       if (auto* loop = stmt.as<For>()) {
         after = scheduler.finish_loop(*loop);

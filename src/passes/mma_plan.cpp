@@ -17,7 +17,8 @@ constexpr int kRegistersPerCore = 65536;
 constexpr int kOperandRegisters = 30;
 /// What a computing thread needs beside its sums.
 constexpr int kWorkingRegisters = 40;
-constexpr int kMostReorderedRows = 16;
+constexpr int kMostReorderedRows = 64;
+constexpr int kMostColumnsForDepthGroups = 32;
 
 std::int64_t padded_work(const MmaPlan& plan) {
   return std::int64_t{plan.slabs()} * plan.groups * plan.instruction->m * plan.columns() * plan.depth();
@@ -34,6 +35,20 @@ bool works_along_rows(const Kernel& kernel, const std::vector<int>& shape) {
       found |= mma->a.buffer->space == Space::fragment && mma->a.shape[0] == shape[0];
   });
   return found;
+}
+
+/// Whether a product stands in a pipelined loop that does nothing else with its sums.
+bool only_accumulates(const Kernel& kernel, const Mma& mma) {
+  bool found = false;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    if (loop == nullptr || !loop->stages) return;
+    const auto touches = [&](const Stmt& nested) { return accesses(nested).touches(mma.acc.buffer); };
+    const auto user = std::find_if(loop->body.begin(), loop->body.end(), touches);
+    found |= user != loop->body.end() && user->as<Mma>() != nullptr &&
+             std::none_of(user + 1, loop->body.end(), touches);
+  });
+  return found && !mma.clear && mma.acc.buffer.rank() == 2;
 }
 
 }  // namespace
@@ -75,11 +90,12 @@ bool MmaPlan::decodes_first() const {
 
 /// In the instruction's order of K, the threads of a row take turns every two elements, and picking those out
 /// of packed words is most of the cost of decoding. Any order will do if both operands agree, and a second
-/// operand with few rows is cheap to rearrange.
+/// operand with few rows, and at most half as many as the first, is cheap to rearrange.
 bool MmaPlan::reorders() const {
   return decodes_first() && !instruction->takes_only_registers() && !converts(second) &&
          second.buffer->space == Space::shared && slabs() == 1 && second.shape[0] == columns() &&
-         columns() <= kMostReorderedRows && depth() % (2 * kReorderSpan) == 0;
+         columns() <= kMostReorderedRows && 2 * columns() <= groups * instruction->m &&
+         depth() % (2 * kSpan) == 0;
 }
 
 /// Narrow codes are decoded by placing their bits, far too small, and one multiply by the scale and a large
@@ -123,7 +139,8 @@ MmaPlan MmaPlanner::plan(const Mma& mma, bool swapped, Grid grid) const {
           mma.precision,
           mma.acc.buffer.rank() == 3 ? tile_shape(mma.acc.buffer)[0] : 1,
           grid.groups,
-          grid.column_groups};
+          grid.column_groups,
+          grid.depth_groups};
 }
 
 MmaPlan MmaPlanner::plan(const Mma& mma) const {
@@ -135,7 +152,7 @@ MmaPlan MmaPlanner::plan(const Mma& mma) const {
 
 bool MmaPlanner::fits(const MmaPlan& plan) const {
   const MmaInstruction& instruction = *plan.instruction;
-  const int threads = plan.groups * plan.column_groups * instruction.threads;
+  const int threads = plan.groups * plan.column_groups * plan.depth_groups * instruction.threads;
   if (instruction.takes_only_registers())
     return plan.accumulator_registers() + kWorkingRegisters <= unit_.registers(threads);
   // Assemblers hold one instruction to a thread's equal share, with one more group there to load.
@@ -183,6 +200,20 @@ MmaPlanner::MmaPlanner(const Kernel& kernel, const MatrixUnit& unit) : unit_(uni
     const Buffer& acc = stmt.as<Mma>()->acc.buffer;
     if (!orientations_.contains(acc.get())) orientations_[acc.get()] = orient(kernel, acc);
     keeps_rows |= works_along_rows(kernel, tile_shape(acc));
+  }
+
+  // With few columns the time goes into decoding, whose latencies only more warps can hide.
+  if (const Mma* mma = products_.size() == 1 ? products_[0].as<Mma>() : nullptr;
+      mma != nullptr && !usual.takes_only_registers() && only_accumulates(kernel, *mma)) {
+    const MmaPlan whole = plan(*mma, orientations_.at(mma->acc.buffer.get()).swapped, {1, 1});
+    const std::vector<int>& shape = whole.first.shape;
+    for (Grid grid{whole.slabs(), 1, 2}; grid.size() * usual.threads <= unit.max_threads;
+         grid.depth_groups *= 2) {
+      if (whole.decodes_first() && whole.columns() <= kMostColumnsForDepthGroups && shape[0] % usual.m == 0 &&
+          shape[1] % (kSpan * grid.depth_groups) == 0) {
+        grids_.push_back(grid);
+      }
+    }
   }
 
   const int hint = std::max(kernel.threads > 0 ? kernel.threads : kDefaultThreads, unit.thread_step);

@@ -20,6 +20,8 @@ struct MmaPlan {
   /// How many groups of threads share out the rows of the first operand, and of the second.
   int groups = 1;
   int column_groups = 1;
+  /// How many groups take turns along K, a span each. They sum apart until their loop ends.
+  int depth_groups = 1;
   /// Each thread takes neighbouring rows of the first operand, which makes the result's stores wider.
   bool pairs_rows = false;
 
@@ -53,8 +55,8 @@ struct MmaPlan {
   int width() const;
 };
 
-/// K is reordered within spans of this length.
-constexpr int kReorderSpan = 64;
+/// K is reordered within spans of this length, and shared out among groups by them.
+constexpr int kSpan = 64;
 constexpr int kMaxPartialRegisters = 64;
 
 class MmaPlanner {
@@ -62,13 +64,16 @@ class MmaPlanner {
   /// Refuses a kernel whose accumulators no number of threads can hold.
   MmaPlanner(const ir::Kernel& kernel, const ir::MatrixUnit& unit);
 
-  int threads() const { return grid_.groups * grid_.column_groups * unit_.instructions.front().threads; }
+  int threads() const { return grid_.size() * unit_.instructions.front().threads; }
   MmaPlan plan(const ir::Mma& mma) const;
 
  private:
   struct Grid {
     int groups;
     int column_groups;
+    int depth_groups = 1;
+
+    int size() const { return groups * column_groups * depth_groups; }
   };
 
   /// What all the products that add to one fragment must agree on.

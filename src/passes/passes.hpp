@@ -26,6 +26,10 @@ ir::Kernel fill_missing_layers(ir::Kernel kernel);
 /// Turns a copy within one scaled type into a copy of its data and one of its scales.
 ir::Kernel split_scaled_copies(ir::Kernel kernel);
 
+/// Where a pipelined loop fills a tile whose rows are too short for `is_bulk`, loads the aligned
+/// `piece_bytes` around each row instead.
+ir::Kernel widen_loads(ir::Kernel kernel, const CopyPredicate& is_bulk, int piece_bytes);
+
 /// Gives each role its own copy of the control flow, and turns the shared tiles that a pipelined loop fills
 /// into channels. The load role gets the copies that `is_bulk` accepts.
 ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
@@ -66,7 +70,8 @@ ir::Kernel exchange_fragments(ir::Kernel kernel, int warp);
 ir::Kernel guard_indices(ir::Kernel kernel);
 
 /// Places shared tiles within `capacity` bytes, and gives rings with no stage count as many as fit. A tile
-/// keeps the layout that the kernel has for it, if any.
+/// keeps the layout that the kernel has for it, if any. Tiles that are never in use together share memory if
+/// they would not fit otherwise.
 ir::Kernel allocate_shared(ir::Kernel kernel, int capacity);
 
 /// Lets what fills the rings of stream_tiles run as many iterations ahead as they have room for.

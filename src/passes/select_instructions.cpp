@@ -22,6 +22,10 @@ namespace T = language;
 constexpr int kLastTermSum = 2;
 /// One batch of bytes, or two of nibbles.
 constexpr int kBitsFetchedAhead = 8;
+/// With more sums than this, more than two groups have no registers to fetch ahead into.
+constexpr int kFewSumRegisters = 4;
+/// With K reordered, codes under 8 bits share a register with those this far on, which is whole bytes.
+constexpr int kPairDistance = 4;
 
 /// Cuts the next eight bits off `value` for each term. Truncation cannot overflow, as rounding could.
 Expr bfloat16_term(const Expr& value, int term) {
@@ -36,8 +40,23 @@ Expr bfloat16_term(const Expr& value, int term) {
 
 class Lowering {
  public:
-  Lowering(Kernel& kernel, const Mma& mma, MmaPlan plan, Location where)
-      : kernel_(kernel), mma_(mma), plan_(std::move(plan)), instruction_(*plan_.instruction), where_(where) {}
+  Lowering(Kernel& kernel, Mma mma, MmaPlan plan, Location where)
+      : kernel_(kernel),
+        mma_(std::move(mma)),
+        plan_(std::move(plan)),
+        instruction_(*plan_.instruction),
+        where_(where) {}
+
+  /// Gives groups that take turns along K a sum each, and returns what adds these up after their loop.
+  Reduce sum_apart() {
+    const Buffer acc = mma_.acc.buffer;
+    const int axis = plan_.swapped ? 1 : 0;
+    assign(acc, *accumulator_layout(plan_.columns()).coarsened(axis, plan_.depth_groups));
+    std::vector<int> shape = tile_shape(acc);
+    shape[axis] *= plan_.depth_groups;
+    mma_.acc = make_tile(acc->name + "_apart", acc->type, Space::fragment, shape);
+    return {mma_.acc.buffer, acc, ReduceOp::sum, axis, plan_.depth_groups, false};
+  }
 
   Block lower() {
     const int n = plan_.columns();
@@ -53,7 +72,7 @@ class Lowering {
       return std::move(result_);
     }
     const int width = plan_.width();
-    const int rows = plan_.first.shape[0];
+    const int rows = plan_.first.shape[0] * plan_.depth_groups;
     const int span = instruction_.promote_every > 0 ? instruction_.promote_every : plan_.depth();
     const Buffer partial =
         make_tile(mma_.acc.buffer->name + "_partial", DType::float32, Space::fragment, oriented(rows, width));
@@ -106,10 +125,21 @@ class Lowering {
     return tiled(std::move(layout), count, column_groups(), plan_.width() / plan_.column_step());
   }
 
+  Digit depth_groups() const { return thread_digit(plan_.depth_groups, plan_.groups * instruction_.threads); }
+
+  /// Repeats the layout of one group's share of K for the others.
+  RegisterLayout over_depth(RegisterLayout layout) const {
+    layout.axes[1].push_back(depth_groups());
+    return layout;
+  }
+
+  /// The sums of groups that take turns along K lie in neighbouring rows.
   RegisterLayout accumulator_layout(int n) const {
     RegisterLayout layout = instruction_.accumulator;
     layout.axes[1].push_back(column_groups());
-    return over_first(std::move(layout), n / plan_.column_step()).select(oriented(0, 1));
+    layout = over_first(std::move(layout), n / plan_.column_step());
+    layout.axes[0].insert(layout.axes[0].begin(), depth_groups());
+    return layout.select(oriented(0, 1));
   }
 
   void assign(const Buffer& fragment, const RegisterLayout& layout) {
@@ -119,16 +149,15 @@ class Lowering {
   int steps(int depth) const { return static_cast<int>(ceildiv(depth, instruction_.k)); }
   RegisterLayout first_layout(int depth) const { return over_first(instruction_.first.data, steps(depth)); }
 
-  /// Gives each thread consecutive elements of a span. Codes that lie half a word apart share a register.
+  /// Gives each thread consecutive elements of a span.
   RegisterLayout reordered_layout() const {
-    RegisterLayout layout = first_layout(kReorderSpan);
+    RegisterLayout layout = first_layout(kSpan);
     auto& digits = layout.axes[1];
     std::stable_partition(digits.begin(), digits.end(),
                           [](const Digit& digit) { return digit.kind == Digit::Kind::reg; });
     const int bits = plan_.first.buffer->type.bits();
-    if (bits < 8 && 8 % bits == 0) {
-      auto [near, far] =
-          *split_digits({digits.begin() + 1, digits.end()}, instruction_.first.type.bits() / bits);
+    if (bits < 8) {
+      auto [near, far] = *split_digits({digits.begin() + 1, digits.end()}, kPairDistance);
       near.push_back(digits.front());
       near.insert(near.end(), far.begin(), far.end());
       digits = std::move(near);
@@ -136,17 +165,21 @@ class Lowering {
     return layout;
   }
 
+  /// One group's share of a batch of the first operand.
+  RegisterLayout share_layout(int depth) const {
+    return plan_.reorders() ? reordered_layout() : first_layout(depth / plan_.depth_groups);
+  }
+
   Region reordered(const Region& operand) {
     const Buffer tile =
         make_tile(operand.buffer->name + "_reordered", instruction_.first.type, Space::shared, operand.shape);
-    const RegisterLayout natural = first_layout(kReorderSpan);
+    const RegisterLayout natural = first_layout(kSpan);
     add([&] {
       for (const auto& [row, column] : T::Parallel({operand.shape[0], operand.shape[1]}, where_)) {
-        const std::vector<Expr> place = {0, column % kReorderSpan};
+        const std::vector<Expr> place = {0, column % kSpan};
         const Expr k =
             reordered_layout().coordinates(natural.thread_of(place), natural.register_of(place))[1];
-        tile(row, column) =
-            load(operand.buffer, indices_at(operand, {row, column / kReorderSpan * kReorderSpan + k}));
+        tile(row, column) = load(operand.buffer, indices_at(operand, {row, column / kSpan * kSpan + k}));
       }
     });
     return tile;
@@ -162,8 +195,7 @@ class Lowering {
     std::vector<Region> converted;
     for (int term = 0; term < terms; ++term) {
       const Buffer tile = make_tile(operand.buffer->name + "_wide", instruction_.first.type, space, shape);
-      if (space == Space::fragment)
-        assign(tile, plan_.reorders() ? reordered_layout() : first_layout(shape[1]));
+      if (space == Space::fragment) assign(tile, over_depth(share_layout(shape[1])).select({0, 1}));
       converted.emplace_back(tile);
       if (operand.buffer->type.is_scaled() && operand.buffer->space == Space::fragment) {
         result_.push_back(
@@ -189,12 +221,13 @@ class Lowering {
     if (!plan_.decodes_first()) return operand;
     const Buffer tile =
         make_tile(operand.buffer->name + "_packed", operand.buffer->type, Space::fragment, operand.shape);
-    RegisterLayout layout = plan_.reorders() ? reordered_layout() : first_layout(operand.shape[1]);
-    const int depth = operand.shape[1];
+    RegisterLayout layout = share_layout(operand.shape[1]);
+    const int depth = operand.shape[1] / plan_.depth_groups;
     for (Digit& digit : layout.axes[0]) digit.stride *= digit.kind == Digit::Kind::reg ? depth : 1;
     const Digit last = layout.axes[1].back();
     layout.axes[1] = plan_.reorders() ? std::vector{register_digit(depth / last.extent, 1), last}
                                       : std::vector{register_digit(depth, 1)};
+    layout = over_depth(std::move(layout));
     assign(tile->data, layout.select({0, 1}));
     assign(tile->scales, *layout.coarsened(1, operand.buffer->type.format().block));
     result_.push_back({Copy{operand, tile}, where_});
@@ -204,7 +237,7 @@ class Lowering {
   /// How much of K is converted at a time. With two batches or more, one converts while the last multiplies.
   int batch_depth(int depth) const {
     if (plan_.reads_first_in_place()) return depth;
-    if (plan_.reorders()) return kReorderSpan;
+    if (plan_.reorders() || plan_.depth_groups > 1) return kSpan * plan_.depth_groups;
     const bool roomy = plan_.slabs() * plan_.terms(plan_.first) == 1 && depth >= 8 * instruction_.k;
     int steps = roomy ? 4 : 2;
     while (depth % (steps * instruction_.k) != 0) steps /= 2;
@@ -217,7 +250,9 @@ class Lowering {
       return multiply_in_registers(second, column, width, first_k, depth, acc, clear);
     const int batch = batch_depth(depth);
     // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
-    const bool has_room = plan_.slabs() * plan_.registers(plan_.columns()) <= kMaxPartialRegisters / 2;
+    const bool is_crowded = plan_.groups * plan_.depth_groups > 2;
+    const bool has_room = plan_.slabs() * plan_.registers(plan_.columns()) <=
+                          (is_crowded ? kFewSumRegisters : kMaxPartialRegisters / 2);
     const int ahead = has_room ? kBitsFetchedAhead / plan_.first.buffer->type.bits() * batch : 0;
     std::vector<Region> sources;
     for (int k = first_k; k < first_k + depth; k += batch) {
@@ -329,7 +364,7 @@ class Lowering {
   }
 
   Kernel& kernel_;
-  const Mma& mma_;
+  Mma mma_;
   MmaPlan plan_;
   const MmaInstruction& instruction_;
   Location where_;
@@ -353,12 +388,22 @@ Kernel select_instructions(Kernel kernel, const MatrixUnit& unit) {
   const bool has_scaled_rows =
       std::any_of(unit.instructions.begin(), unit.instructions.end(),
                   [](const MmaInstruction& row) { return row.first.type.is_scaled(); });
+  std::optional<Stmt> pending_sum;
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && pending_sum) {
+      const Buffer apart = pending_sum->as<Reduce>()->src;
+      if (!accesses(stmt).touches(apart)) return {std::move(stmt)};
+      Block block = build([&] { T::clear(apart, pending_sum->where); });
+      append(block, {std::move(stmt), *std::exchange(pending_sum, std::nullopt)});
+      return block;
+    }
     const auto* mma = stmt.as<Mma>();
     if (mma == nullptr) return {std::move(stmt)};
     const MmaPlan plan = planner.plan(*mma);
     if (has_scaled_rows && !plan.is_native()) note_decoding(kernel, *mma);
-    return Lowering(kernel, *mma, plan, stmt.where).lower();
+    Lowering lowering(kernel, *mma, plan, stmt.where);
+    if (plan.depth_groups > 1) pending_sum = {lowering.sum_apart(), stmt.where};
+    return lowering.lower();
   });
   return kernel;
 }

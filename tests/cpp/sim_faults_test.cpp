@@ -74,7 +74,7 @@ TEST_F(SimulatedFaults, ARaceNamesTheElementAndBothSidesUnderEverySeed) {
 
 TEST_F(SimulatedFaults, ADeadlockSaysWhoWaitsForWhat) {
   EXPECT_THAT(
-      fault_with(", 10240);", ", 10256);"),
+      fault_with("* 128 + 2048);", "* 128 + 2064);"),
       AllOf(
           HasSubstr("deadlock"),
           HasSubstr(kGemm +

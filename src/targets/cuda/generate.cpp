@@ -30,6 +30,7 @@ Module generate(const Architecture& architecture, ir::Kernel kernel, const PassO
   run("band_blocks", passes::band_blocks);
   run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
+  if (!architecture.multiplies_by_warps()) run("widen_loads", passes::widen_loads, fits_tma, kTmaAlignment);
   run("split_roles", passes::split_roles, fits_tma);
   add_tma_notes(kernel);
   if (architecture.multicasts) run("multicast_loads", passes::multicast_loads);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "microtile/error.hpp"
@@ -59,6 +60,8 @@ TiledMap Launcher::tiled_map(std::size_t number, std::span<const ir::ArrayRef> a
                .box = {static_cast<std::uint32_t>(spec.box_bytes), static_cast<std::uint32_t>(spec.box_rows),
                        static_cast<std::uint32_t>(spec.box_layers), 1},
                .swizzle_bytes = spec.swizzled ? spec.box_bytes : 0};
+  if (spec.is_trimmed)
+    map.box[1] = static_cast<std::uint32_t>(std::min<std::int64_t>(spec.box_rows, array.shape[map.rank - 2]));
   const int bits = info(signature.dtype).bits;
   map.shape[0] = ceildiv(array.shape[map.rank - 1] * bits, 8);
   std::uint64_t dense_stride = map.shape[0];

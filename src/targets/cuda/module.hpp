@@ -16,6 +16,8 @@ struct TensorMapSpec {
   int box_bytes;
   /// Swizzled as widely as the box: 32, 64 or 128 bytes.
   bool swizzled;
+  /// The box has no more rows than the array. The kernel zeroes the rest of its tiles itself, once.
+  bool is_trimmed;
   bool operator==(const TensorMapSpec&) const = default;
 };
 

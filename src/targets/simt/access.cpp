@@ -119,12 +119,13 @@ void Access::load(const std::string& run, const Expr& first) const {
   });
 }
 
-void Access::store(const std::string& run) const {
+void Access::store(const std::string& run, const Expr& when) const {
   Source& out = emitter_.out;
   out.unroll("piece", run_bytes_, piece_bytes_, [&](const Expr& byte) {
     if (is_global()) {
       out.line("mt::store_global<{}, {}>({}, {}, {}, {});", piece_bytes_, width_, run, out.text(byte),
-               pointer(byte), inside(byte));
+               pointer(byte),
+               when.defined() ? fmt::format("({}) && {}", out.text(when), inside(byte)) : inside(byte));
     } else {
       out.line("mt::store_shared<{}>({}, {}, {});", width_, run, out.text(byte), pointer(byte));
     }

@@ -22,7 +22,8 @@ class Access {
   std::string run_type() const;
   /// Fills `run` from its byte `first` on.
   void load(const std::string& run, const ir::Expr& first = 0) const;
-  void store(const std::string& run) const;
+  /// A store to an array is also dropped where `when`, if defined, is false.
+  void store(const std::string& run, const ir::Expr& when = {}) const;
   /// An expression for a single element, or for one byte of packed ones.
   std::string read(int byte = 0) const;
   void update_atomically(ir::Update update, const std::string& value) const;

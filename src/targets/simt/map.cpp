@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "ir/placement.hpp"
+#include "ir/shuffle.hpp"
 #include "targets/simt/access.hpp"
 
 namespace microtile::simt {
@@ -33,38 +34,6 @@ struct Fetch {
   std::vector<Expr> start;
   Expr shuffle;
 };
-
-/// A last index `base + sum`, where sum = column / period * period + offset and the offset stays within the
-/// period.
-struct Shuffle {
-  int period;
-  Expr offset;
-  Expr sum;
-};
-
-std::optional<Shuffle> find_shuffle(const Map& map, const Expr& load) {
-  constexpr int kLongestPeriod = 64;
-  const Expr& column = map.axes.back();
-  if (load->op != Op::load || load->buffer->space != Space::shared || map.layout) return std::nullopt;
-  Expr sum = load->args.back();
-  if (sum->op == Op::add && !uses(sum->args[0], column)) sum = sum->args[1];
-  if (sum->op != Op::add || sum->args[0]->op != Op::mul) return std::nullopt;
-  const auto period = static_cast<int>(as_constant(sum->args[0]->args[1]).value_or(0));
-  if (period < 2 || period > kLongestPeriod || map.shape.back() % period != 0 ||
-      !same(sum->args[0], column / period * period) ||
-      std::any_of(load->args.begin(), load->args.end() - 1,
-                  [&](const Expr& index) { return uses(index, column); })) {
-    return std::nullopt;
-  }
-  const auto offset_at = [&](int at) {
-    return as_constant(substitute(sum->args[1], {{column.get(), at}})).value_or(-1);
-  };
-  for (int at = 0; at < map.shape.back(); ++at) {
-    if (offset_at(at) < 0 || offset_at(at) >= period || offset_at(at) != offset_at(at % period))
-      return std::nullopt;
-  }
-  return Shuffle{period, sum->args[1], sum};
-}
 
 class MapEmitter {
  public:
@@ -101,7 +70,12 @@ class MapEmitter {
     const int batch = choose_batch(rounds);
     describe();
     out_.open("");
-    if (batch == 0) {
+    if (batch == 1 && !runs_) {
+      out_.open(fmt::format("ROLLED for (int round = 0; round < {}; ++round)", rounds));
+      in_round(out_.verbatim("round", DType::int32, 1, {0, rounds - 1.0}),
+               [&](const Round& at) { whole_round(at); });
+      out_.close();
+    } else if (batch == 0) {
       out_.unroll("round", rounds, 1,
                   [&](const Expr& round) { in_round(round, [&](const Round& at) { whole_round(at); }); });
     } else {
@@ -212,8 +186,30 @@ class MapEmitter {
     out_.close();
   }
 
+  /// Whether the condition need guard only the stores, since the map just writes sums out. Behind a branch,
+  /// each store would work out its address anew.
+  bool predicates_stores() const {
+    const Expr& source = map_.value->op == Op::cast ? map_.value->args[0] : map_.value;
+    if (!map_.condition.defined() || map_.dst->space != Space::global || map_.update != Update::assign ||
+        source->op != Op::load) {
+      return false;
+    }
+    bool is_harmless = true;
+    for (const Expr& index : map_.indices) {
+      visit(index, [&](const Expr& node) {
+        is_harmless &= node->op != Op::load && node->op != Op::div && node->op != Op::mod;
+      });
+    }
+    bool is_sum = false;
+    walk(emitter_.kernel.body, [&](const Stmt& stmt) {
+      is_sum |= stmt.as<Mma>() != nullptr && stmt.as<Mma>()->acc.buffer == source->buffer;
+    });
+    return is_harmless && is_sum;
+  }
+
   void where_wanted(Expr condition, const Round& at, const std::function<void(const Round&)>& body) {
-    if (map_.condition.defined()) condition = condition && substitute(map_.condition, point(at, 0));
+    if (map_.condition.defined() && !predicates_stores())
+      condition = condition && substitute(map_.condition, point(at, 0));
     if (is_constant(condition, 1)) return body(at);
     out_.open(fmt::format("if ({})", out_.text(condition)));
     body(at);
@@ -360,11 +356,50 @@ class MapEmitter {
     } else {
       out_.line("{} results;", to.run_type());
       compute_results(at, which);
-      to.store("results");
+      to.store("results", predicates_stores() ? substitute(map_.condition, point(at, 0)) : Expr());
     }
   }
 
+  /// Whole words of 4-bit reals times one factor, rounded to 8-bit reals, are cheapest looked up in a table.
+  bool look_up_results(const Round& at, const std::string& which) {
+    const Expr& value = map_.value;
+    const bool gives_bytes = value.dtype() == DType::e4m3 || value.dtype() == DType::e5m2;
+    if (!emitter_.permutes_bytes || !gives_bytes || value->op != Op::cast || value->args[0]->op != Op::mul ||
+        run_ % 8 != 0) {
+      return false;
+    }
+    const Expr& decoded = value->args[0]->args[0];
+    const Expr& factor = value->args[0]->args[1];
+    const auto codes = std::find_if(fetches_.begin(), fetches_.end(), [&](const Fetch& fetch) {
+      return decoded->op == Op::cast && decoded->args[0].get() == fetch.load.get();
+    });
+    if (codes == fetches_.end() || codes->load.dtype() != DType::e2m1 || codes->count != run_ ||
+        codes->shuffle.defined() || !codes->load->buffer->signature.whole_bytes || varies_in_run(factor)) {
+      return false;
+    }
+    out_.line("mt::scale_nibbles(results, {}{}, {});", codes->name, which, value_at(factor, at, 0, which));
+    return true;
+  }
+
+  /// A shuffle of 16-bit numbers takes one instruction for each word.
+  bool pair_up_results(const std::string& which) {
+    if (!emitter_.permutes_bytes || fetches_.size() != 1 || fetches_[0].load.get() != map_.value.get() ||
+        !fetches_[0].shuffle.defined() || map_.dst->type.bits() != 16 || run_ % 2 != 0) {
+      return false;
+    }
+    const auto source_of = [&](const Expr& e) {
+      return out_.text(substitute(fetches_[0].shuffle, {{map_.axes.back().get(), e}}));
+    };
+    out_.unroll("e", run_, 2, [&](const Expr& e) {
+      out_.line("results.words[{}] = mt::pair_of({}{}, {},", out_.text(e / 2), fetches_[0].name, which,
+                source_of(e));
+      out_.line("    {});", source_of(e + 1));
+    });
+    return true;
+  }
+
   void compute_results(const Round& at, const std::string& which) {
+    if (look_up_results(at, which) || pair_up_results(which)) return;
     const DType dtype = map_.value.dtype();
     const bool in_pairs =
         map_.value->op == Op::cast && is_real(dtype) && dtype != DType::float32 && run_ % 2 == 0;

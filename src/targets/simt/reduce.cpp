@@ -1,5 +1,7 @@
 // Each thread reduces its own registers, and the lanes that share a run then exchange their results. Warps
 // that share one meet in shared memory.
+#include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "ir/placement.hpp"
@@ -95,9 +97,16 @@ class ReduceEmitter {
 
   /// Where one warp leaves its part of a result.
   Access part(const Expr& round, Expr index) const {
-    const std::vector<int> shape = runs_.results.shape();
-    const std::vector<Expr> point = runs_.results.coordinates(emitter_.thread, round);
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) index = index * shape[axis] + point[axis];
+    std::vector<Digit> threads;
+    for (const auto& digits : runs_.results.axes) {
+      std::copy_if(digits.begin(), digits.end(), std::back_inserter(threads),
+                   [](const Digit& digit) { return digit.kind == Digit::Kind::thread; });
+    }
+    // Neighbouring threads take neighbouring words, which lie in different banks.
+    std::sort(threads.begin(), threads.end(),
+              [](const Digit& a, const Digit& b) { return a.stride < b.stride; });
+    index = (index * runs_.results.num_registers() + round) * runs_.results.num_holders() +
+            RegisterLayout{{threads}}.coordinates(emitter_.thread, 0)[0];
     return {emitter_, reduce_.exchange, {index}, 1};
   }
 

@@ -42,6 +42,8 @@ DEVICE void arrive_expecting(u32 barrier, u32 bytes, MT_LINE) { host::calls->arr
 DEVICE void arrive_after_copies(u32 barrier, MT_LINE) { host::calls->arrive_after_copies(line, barrier); }
 
 DEVICE void prefetch(const TensorMap&) {}
+template <class... Index>
+DEVICE void prefetch_box(const TensorMap&, Index...) {}
 
 template <int Blocks, class... Index>
 DEVICE void tma_load(host::Located<u32> to, const TensorMap& map, u32 barrier, Index... coordinates) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "passes/shared_memory.hpp"
 #include "targets/cuda/codegen/barriers.hpp"
 #include "targets/cuda/codegen/emitter.hpp"
 
@@ -34,8 +35,16 @@ std::string empty_barrier(Emitter& emitter, std::size_t channel, const Expr& slo
                       slot + emitter.kernel.rings[emitter.kernel.channels[channel].ring].stages);
 }
 
-std::string mailbox_barrier(Emitter& emitter, int mailbox) {
-  return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + mailbox);
+/// The receiver waits until its mailbox is full, and the senders, if they have to, until it is vacant.
+enum class Mailbox : std::uint8_t { full, vacant };
+
+std::string mailbox_barrier(Emitter& emitter, int mailbox, Mailbox state) {
+  return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + 2 * mailbox +
+                              static_cast<int>(state));
+}
+
+bool shares_memory(const Kernel& kernel, const Buffer& tile) {
+  return passes::Overlaps(kernel).with_overwritten({tile}).size() > 1;
 }
 
 /// A staging thread arrives once for its stores and once for its asynchronous copies.
@@ -78,19 +87,30 @@ std::optional<Role> fencer(const Emitter& emitter, const Channel& channel) {
   return role;
 }
 
-/// ptxas moves a release above a warp's matrix instructions, to just behind the last load of their operands.
-/// It does not wait for that load, and only a proxy fence keeps TMA from overwriting what is being read.
+/// A release does not wait for the loads before it, and only a proxy fence keeps TMA from overwriting what
+/// they have yet to read. None is needed where a store or a finished wgmma has used their values by then.
+/// ptxas moves a release above a warp's matrix instructions, so those do not count.
 bool fences_reads(const Emitter& emitter, const Channel& channel) {
-  return emitter.architecture.multiplies_by_warps() && contains(channel.writers, Role::load);
+  if (!contains(channel.writers, Role::load)) return false;
+  if (emitter.architecture.multiplies_by_warps()) return true;
+  std::vector<Buffer> multiplied = emitter.mma_operands;
+  walk(emitter.kernel.body, [&](const Stmt& stmt) {
+    if (const auto* copy = stmt.as<Copy>(); copy != nullptr && copy->dst.buffer->space == Space::fragment)
+      multiplied.insert(multiplied.end(), {copy->src.buffer->data, copy->src.buffer->scales});
+  });
+  bool lingers = false;
+  walk(emitter.kernel.body, [&](const Stmt& stmt) {
+    const auto* map = stmt.as<Map>();
+    if (map == nullptr || map->dst->space != Space::fragment || contains(multiplied, map->dst)) return;
+    for (const Buffer& tile : own_accesses(stmt).reads) lingers |= contains(channel.tiles, tile);
+  });
+  return lingers && emitter.role == Role::compute;
 }
 
 void emit_commit(Emitter& emitter, const Channel& channel, const std::string& full) {
-  if (emitter.role == Role::load) {
-    int bytes = 0;
-    for (const Buffer& tile : written_by(emitter.kernel, channel, Role::load))
-      bytes += emitter.shared_layout(tile).bytes();
-    return emitter.out.line("mt::arrive_expecting({}, {});", full, bytes);
-  }
+  if (emitter.role == Role::load)
+    return emitter.out.line("mt::arrive_expecting({}, {});", full,
+                            emitter.out.text(loaded_bytes(emitter, channel)));
   emitter.out.line("mt::arrive_after_copies({});", full);
   if (fencer(emitter, channel) == Role::stage) emitter.out.line("mt::fence_async();");
   emitter.out.line("mt::arrive({}, true);", full);
@@ -149,25 +169,38 @@ void emit_barrier_setup(Emitter& emitter) {
   if (kernel.channels.empty() && mailboxes.empty()) return;
   // A thread initialises barriers one after another, so each warp takes some.
   out.open("if (mt::elect())");
-  const Expr slot = out.verbatim("n");
-  for (std::size_t index = 0; index < kernel.channels.size(); ++index) {
-    const Channel& channel = kernel.channels[index];
-    out.open(fmt::format("ROLLED for (int n = warp; n < {}; n += {})", kernel.rings[channel.ring].stages,
-                         emitter.report.threads / kWarpSize));
-    out.line("mt::barrier_init({}, {});", full_barrier(emitter, index, slot), commits(emitter, channel));
-    out.line("mt::barrier_init({}, {});", empty_barrier(emitter, index, slot), releases(emitter, channel));
-    out.close();
+  if (const int count = first_barrier(kernel, kernel.channels.size()); count > 0) {
+    const Expr number = out.verbatim("n");
+    Expr arrivals;
+    const auto add_run = [&](int end, int expected) {
+      arrivals = arrivals.defined() ? if_then_else(number < end, expected, arrivals) : expected;
+    };
+    for (std::size_t index = kernel.channels.size(); index-- > 0;) {
+      const Channel& channel = kernel.channels[index];
+      add_run(first_barrier(kernel, index + 1), releases(emitter, channel));
+      add_run(first_barrier(kernel, index) + kernel.rings[channel.ring].stages, commits(emitter, channel));
+    }
+    const int warps = emitter.report.threads / kWarpSize;
+    out.unroll("round", static_cast<int>(round_up(count, warps)), warps, [&](const Expr& first) {
+      out.line("if (const int n = {}; n < {}) mt::barrier_init({}, {});",
+               out.text(out.verbatim("warp") + first), count, barrier(emitter, number), out.text(arrivals));
+    });
   }
   for (int mailbox = 0; mailbox < std::ssize(mailboxes); ++mailbox) {
     out.open(fmt::format("if (warp == {})", emitter.report.threads / kWarpSize - 1));
-    out.line("mt::barrier_init({}, 1);", mailbox_barrier(emitter, mailbox));
-    out.line("mt::arrive_expecting({}, {});", mailbox_barrier(emitter, mailbox),
-             emitter.shared_layout(mailboxes[mailbox]).bytes());
+    const std::string full = mailbox_barrier(emitter, mailbox, Mailbox::full);
+    out.line("mt::barrier_init({}, 1);", full);
+    out.line("mt::arrive_expecting({}, {});", full, emitter.shared_layout(mailboxes[mailbox]).bytes());
+    if (shares_memory(kernel, mailboxes[mailbox])) {
+      out.line("mt::barrier_init({}, {});", mailbox_barrier(emitter, mailbox, Mailbox::vacant),
+               kernel.threads / kWarpSize);
+    }
     out.close();
   }
   // The copy engine and other blocks see a barrier only after this fence.
   if (emitter.has_role(Role::load) || !mailboxes.empty()) out.line("mt::publish_barriers();");
   out.close();
+  emit_missing_rows(emitter);
   // Where the cluster's barrier comes before the first use of any other, it serves for the block's.
   if (!kernel.channels.empty() && !has_multicast(kernel)) out.line("__syncthreads();");
   if (!mailboxes.empty() || has_multicast(kernel)) out.line("mt::cluster_arrive();");
@@ -213,11 +246,15 @@ void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
   const int last = emitter.kernel.splits - 1;
   const int registers = emitter.register_layout(sum.fragment).num_registers();
   const SharedLayout& mailbox = emitter.shared_layout(sum.mailbox);
+  // The threads after these hold copies.
+  const int holders = emitter.register_layout(sum.fragment).thread_span();
+  const Expr holder = holders < emitter.num_threads ? emitter.thread % holders : emitter.thread;
   const auto place = [&](const Expr& sender, const Expr& reg) {
-    return out.text(sender * (mailbox.bytes() / last) + (reg * emitter.num_threads + emitter.thread * 4) * 4 +
-                    mailbox.offset);
+    return out.text(sender * (mailbox.bytes() / last) + (reg * holders + holder * 4) * 4 + mailbox.offset);
   };
-  const std::string arrived = mailbox_barrier(emitter, emitter.mailboxes);
+  const std::string arrived = mailbox_barrier(emitter, emitter.mailboxes, Mailbox::full);
+  const std::string vacant = mailbox_barrier(emitter, emitter.mailboxes, Mailbox::vacant);
+  const bool is_occupied = shares_memory(emitter.kernel, sum.mailbox);
   const auto for_each_word = [&](const Expr& reg, std::string_view statement) {
     out.line("UNROLL for (int e = 0; e < 4; ++e) if ({} + e < {}) {}", out.text(reg), registers, statement);
   };
@@ -225,13 +262,17 @@ void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
   // The receiver's barrier is ready once the whole cluster has arrived.
   if (emitter.mailboxes++ == 0 && !has_multicast(emitter.kernel)) out.line("mt::cluster_wait();");
   out.open(fmt::format("if ({})", out.text(emitter.kernel.split_index < last)));
+  if (is_occupied) out.line("mt::wait({}, 0);", vacant);
+  if (holders < emitter.num_threads) out.open(fmt::format("if (thread < {})", holders));
   out.unroll("reg", registers, 4, [&](const Expr& reg) {
     out.line("mt::Run<float, 4> partial;");
     for_each_word(reg, fmt::format("partial.set(e, {}[{} + e]);", values, out.text(reg)));
     out.line("mt::send(mt::in_block(shared_start + {0}, {1}), partial, mt::in_block({2}, {1}));",
              place(emitter.kernel.split_index, reg), last, arrived);
   });
+  if (holders < emitter.num_threads) out.close();
   out.reopen("else");
+  if (is_occupied) out.line("mt::arrive_in_other_blocks<{}>({}, {}, true);", last + 1, vacant, last);
   out.line("mt::wait({}, 0);", arrived);
   out.unroll("reg", registers, 4, [&](const Expr& reg) {
     out.line("float total[4];");

@@ -17,6 +17,7 @@ constexpr int kMostBesideTwoGroups = 160;
 
 Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
     : simt::Emitter(lowered, kWarpSize), architecture(architecture) {
+  permutes_bytes = true;
   for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring)
     phases.push_back(out.verbatim(out.fresh_name("phase")));
   for (const Stmt& top : kernel.body) {
@@ -27,17 +28,17 @@ Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
       const auto* copy = stmt.as<Copy>();
       if (copy == nullptr || copy->dst.buffer->space == Space::fragment) return;
       has_bulk_stores |= of.role == Role::compute;
-      if (contains(tensor_maps, tensor_map_of(kernel, *copy))) return;
-      tensor_maps.push_back(tensor_map_of(kernel, *copy));
+      if (contains(tensor_maps, tensor_map_of(*this, *copy))) return;
+      tensor_maps.push_back(tensor_map_of(*this, *copy));
       tensor_map_names.push_back(out.fresh_name(out.name(kernel.arrays[tensor_maps.back().array]) + "_map"));
     });
     if (of.role == Role::compute) continue;
     // A lone warp on a scheduler cannot hide the latencies of converting a tile.
     const auto reads = accesses(top).reads;
-    const bool converts = std::any_of(reads.begin(), reads.end(),
-                                      [](const Buffer& buffer) { return buffer->space == Space::shared; });
+    converts_tiles = std::any_of(reads.begin(), reads.end(),
+                                 [](const Buffer& buffer) { return buffer->space == Space::shared; });
     const bool has_room = kernel.threads <= 2 * kWarpgroupSize && wanted_registers() <= kMostBesideTwoGroups;
-    helper_threads = (converts && has_room ? 2 : 1) * kWarpgroupSize;
+    helper_threads = (converts_tiles && has_room ? 2 : 1) * kWarpgroupSize;
   }
 }
 

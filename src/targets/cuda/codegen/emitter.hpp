@@ -13,6 +13,7 @@ namespace microtile::cuda {
 
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
+constexpr int kTmaAlignment = 16;
 
 using simt::c_type;
 using simt::is_packed;
@@ -27,6 +28,8 @@ struct Emitter : simt::Emitter {
   bool has_bulk_stores = false;
   /// The threads of the load and stage roles: whole warpgroups, after those that compute.
   int helper_threads = 0;
+  /// Whether the stage role makes tiles from other tiles, which takes registers.
+  bool converts_tiles = false;
   /// The phase of each ring.
   std::vector<ir::Expr> phases;
   std::vector<TensorMapSpec> tensor_maps;
@@ -46,6 +49,8 @@ std::string emit_kernel(Emitter& emitter, const std::string& entry);
 
 /// What each computing thread can have once the warpgroup that loads has given up its registers.
 int registers_beside_loader(int threads);
+/// How many warpgroups take turns along the K of an instruction's register operand.
+int depth_groups(const ir::RegisterLayout& operand);
 /// Decodes a scaled tile into the register operand of a matrix instruction.
 void emit_widening(Emitter& emitter, const ir::Copy& copy);
 /// Emits a map that only loads an operand of a warp's instruction, if there is a better way than any map's.
@@ -57,8 +62,15 @@ void emit_mma_wait(Emitter& emitter, const ir::MmaWait& wait);
 bool fits_tma(const ir::Copy& copy);
 /// Why an array keeps the copy engine from making a copy that it could otherwise make; else empty.
 std::string tma_obstacle(const ir::Copy& copy);
-TensorMapSpec tensor_map_of(const ir::Kernel& kernel, const ir::Copy& copy);
+TensorMapSpec tensor_map_of(const Emitter& emitter, const ir::Copy& copy);
+/// How many bytes the load role delivers to one slot of a channel.
+ir::Expr loaded_bytes(const Emitter& emitter, const ir::Channel& channel);
+/// Zeroes the rows of the rings that trimmed boxes never reach.
+void emit_missing_rows(Emitter& emitter);
 void emit_tma(Emitter& emitter, const ir::Copy& copy);
+/// Asks L2 for the packed operands of the load role's first iteration, as far as it is known where they lie
+/// without reading an array. That is safe while the previous kernel runs, even if it is writing them.
+void emit_first_prefetches(Emitter& emitter);
 /// The barrier that a copy into the current slot of a channel's tile completes on.
 std::string full_barrier(Emitter& emitter, const ir::Buffer& tile);
 void emit_barrier_setup(Emitter& emitter);

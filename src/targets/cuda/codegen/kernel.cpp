@@ -45,7 +45,6 @@ std::string device_headers(const Architecture& architecture) {
 }
 
 constexpr int kRegistersPerCore = 65536;
-constexpr int kLeastRegisters = 40;
 
 void emit_block(Emitter& emitter, std::span<const Stmt> block) {
   Source& out = emitter.out;
@@ -119,6 +118,16 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   if (role == Role::stage && !emitter.copied_async.empty()) out.line("mt::wait_for_copies();");
 }
 
+/// What the load and stage roles must keep to avoid spills. Stage warps keep more where there is more.
+int least_helper_registers(const Emitter& emitter) {
+  if (emitter.converts_tiles && emitter.kernel.threads > 2 * kWarpgroupSize) return 64;
+  bool reads_arrays = emitter.has_role(Role::stage);
+  walk(*body_of(emitter.kernel.body.front()), [&](const Stmt& stmt) {
+    for (const Expr& expr : expressions_of(stmt)) reads_arrays |= count_loads(expr) > 0;
+  });
+  return reads_arrays ? 40 : 24;
+}
+
 void emit_roles(Emitter& emitter) {
   Source& out = emitter.out;
   const int computing = emitter.kernel.threads;
@@ -128,7 +137,8 @@ void emit_roles(Emitter& emitter) {
   const int granted = kRegistersPerCore / emitter.report.threads / 8 * 8;
   const int helping = emitter.helper_threads;
   const int wanted = emitter.wanted_registers();
-  const int kept = std::max((granted - (wanted - granted) * computing / helping) / 8 * 8, kLeastRegisters);
+  const int spare = emitter.has_role(Role::stage) ? granted - (wanted - granted) * computing / helping : 0;
+  const int kept = std::max(spare / 8 * 8, least_helper_registers(emitter));
   const bool moves_registers = computing + helping > 2 * kWarpgroupSize && wanted > granted;
   out.open(fmt::format("if (warp >= {})", computing / kWarpSize));
   if (moves_registers) out.line("mt::give_up_registers<{}>();", kept);
@@ -178,6 +188,7 @@ void emit_prologue(Emitter& emitter) {
   for (const std::string& map : emitter.tensor_map_names) {
     out.line("if (threadIdx.x == {}) mt::prefetch({});", emitter.report.threads - kWarpSize, map);
   }
+  emit_first_prefetches(emitter);
   emit_barrier_setup(emitter);
 }
 

@@ -116,8 +116,8 @@ std::string descriptor(Emitter& emitter, const Region& operand, const Expr& row,
   const bool turned = is_turned(operand);
   const int element = tile->type.bits() / 8;
   const int slab = layout.slab_bytes / kDescriptorUnit;
-  const Expr unit =
-      first_byte / kDescriptorUnit + (turned ? row * element : step * kStepBytes) / kDescriptorUnit;
+  const Expr unit = first_byte / kDescriptorUnit +
+                    (turned ? row * element / kDescriptorUnit : step * (kStepBytes / kDescriptorUnit));
   const Expr start = emitter.slot_of(tile) * (layout.stage_bytes / kDescriptorUnit) +
                      (first_row + (turned ? step * (kStepBytes / element) : row)) * slab +
                      (unit / slab * (layout.rows * slab) + unit % slab + layout.offset / kDescriptorUnit);
@@ -144,6 +144,11 @@ const MatrixUnit& sm90_matrix_unit() {
   return unit;
 }
 
+int depth_groups(const RegisterLayout& operand) {
+  const Digit& last = operand.axes[1].back();
+  return last.kind == Digit::Kind::thread && last.stride >= kWarpgroupSize ? last.extent : 1;
+}
+
 void emit_mma(Emitter& emitter, const Mma& mma) {
   Source& out = emitter.out;
   const MmaInstruction& instruction = *mma.instruction;
@@ -151,8 +156,11 @@ void emit_mma(Emitter& emitter, const Mma& mma) {
   const Region& second = mma.swapped ? mma.a : mma.b;
   const bool from_registers = first.buffer->space == Space::fragment;
   const int n = second.shape[0];
-  const int steps = second.shape[1] / instruction.k;
-  const int groups = emitter.num_threads / instruction.threads;
+  const int turns = from_registers ? depth_groups(emitter.register_layout(first.buffer)) : 1;
+  const int steps = second.shape[1] / instruction.k / turns;
+  const int groups = emitter.num_threads / instruction.threads / turns;
+  const Expr first_step =
+      turns > 1 ? out.verbatim("group", DType::int32, 1, {0, groups * turns - 1.0}) / groups * steps : 0;
   const std::string function = wrapper(emitter, instruction, first, second);
   const auto slabs = static_cast<int>(ceildiv(first.shape[0], std::int64_t{instruction.m} * groups));
   const Expr first_slab = mma.acc.origin[0] * slabs;
@@ -168,13 +176,15 @@ void emit_mma(Emitter& emitter, const Mma& mma) {
               : descriptor(emitter, first, (slab * groups + out.verbatim("group")) * instruction.m, step);
       out.line("{}(&{}[{}], {},", function, out.name(mma.acc.buffer), out.text((first_slab + slab) * (n / 2)),
                a);
-      out.line("    {}, {});", descriptor(emitter, second, 0, step), mma.clear ? out.text(step > 0) : "true");
+      out.line("    {}, {});", descriptor(emitter, second, 0, first_step + step),
+               mma.clear ? out.text(step > 0) : "true");
     });
   });
   out.line("mt::wgmma_commit();");
-  emitter.describe(fmt::format("{}: wgmma.{}, first operand from {}{}", mma.acc.buffer->name,
+  emitter.describe(fmt::format("{}: wgmma.{}, first operand from {}{}{}", mma.acc.buffer->name,
                                ptx_name(instruction, n), from_registers ? "registers" : "shared memory",
-                               mma.swapped ? ", operands swapped" : ""));
+                               mma.swapped ? ", operands swapped" : "",
+                               turns > 1 ? fmt::format(", {} warpgroups along K", turns) : ""));
 }
 
 void emit_mma_wait(Emitter& emitter, const MmaWait& wait) {

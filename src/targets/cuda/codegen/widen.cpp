@@ -19,7 +19,8 @@ class Widening {
         codes_(out_.name(copy.src.buffer->data)),
         scales_(out_.name(copy.src.buffer->scales)),
         layout_(emitter.register_layout(copy.dst.buffer)),
-        is_reordered_(layout_.axes[1].back().kind == Digit::Kind::thread),
+        depth_(copy.src.shape[1] / depth_groups(layout_)),
+        is_reordered_(emitter.register_layout(copy.src.buffer->data).run() < depth_),
         shortfall_(copy.exponent + (info(format_.element).bits < 8
                                         ? info(DType::bfloat16).bias - info(format_.element).bias
                                         : 0)),
@@ -32,8 +33,7 @@ class Widening {
       decode([&](const std::string& pair, const std::string& index) {
         return multiply(pair, boosted(scale(index)));
       });
-    } else if (scale_type.encoding == Encoding::exponent && is_reordered_ &&
-               info(format_.element).bits == 4) {
+    } else if (scale_type.encoding == Encoding::exponent && is_reordered_ && info(format_.element).bits < 8) {
       // Where decoding takes more instructions than here, the vote costs as much as it saves.
       decode_guarded(scale_type.bias + room_);
     } else {
@@ -90,7 +90,7 @@ class Widening {
   /// lane.
   void for_each_pair(const std::function<void(const std::string&, const Expr&, const std::string&)>& body) {
     const RegisterLayout rows = layout_.select({0});
-    const int pairs = copy_.src.shape[1] / 8;
+    const int pairs = depth_ / 8;
     const int scales =
         emitter_.register_layout(copy_.src.buffer->scales).num_registers() / rows.num_registers();
     const RegisterLayout& held = emitter_.register_layout(copy_.src.buffer->data);
@@ -112,6 +112,8 @@ class Widening {
   std::string codes_;
   std::string scales_;
   const RegisterLayout& layout_;
+  /// How much of K each warpgroup decodes.
+  int depth_;
   bool is_reordered_;
   /// The exponent that a widened code has yet to be multiplied by, and the largest that a scale can add to
   /// it.

@@ -87,6 +87,18 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordin
   }
 }
 
+// Brings a box into L2.
+#define MT_PREFETCH(rank, coordinates)                                                            \
+  MT_PTX("cp.async.bulk.prefetch.tensor." rank ".L2.global [%0, {" coordinates "}];" ::"l"(&map), \
+         "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))
+template <class... Index>
+DEVICE void prefetch_box(const TensorMap& map, Index... coordinates) {
+  const int at[4] = {int(coordinates)...};
+  if constexpr (sizeof...(Index) == 2) MT_PREFETCH("2d", "%1, %2");
+  if constexpr (sizeof...(Index) == 3) MT_PREFETCH("3d", "%1, %2, %3");
+  if constexpr (sizeof...(Index) == 4) MT_PREFETCH("4d", "%1, %2, %3, %4");
+}
+
 #define MT_TMA_STORE(rank, coordinates)                                                   \
   MT_PTX("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%1, {" coordinates \
          "}], [%0];" ::"r"(from),                                                         \

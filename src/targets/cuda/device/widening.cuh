@@ -1,8 +1,12 @@
-// Widening for the tensor cores. Each function gives two bfloat16.
+// Widening for the tensor cores. Each function but the last gives two 16-bit numbers.
 namespace mt {
 
 DEVICE u32 join_as_bfloat16(float low, float high) {
   return permute(__float_as_uint(low), __float_as_uint(high), 0x7632);
+}
+template <class T, int N>
+DEVICE u32 pair_of(const Run<T, N>& run, int low, int high) {
+  return permute(run.words[low / 2], run.words[high / 2], 0x5410 + low % 2 * 0x22 + high % 2 * 0x2200);
 }
 DEVICE u32 bfloat16_power_of_two(int exponent) { return (exponent + 127) * 0x00800080; }
 
@@ -57,10 +61,23 @@ DEVICE u32 widen(const Run<e2m1, N>& run, int octet, u32 lane) {
                       nibbles * (1 << 6 | 1 << 2) + ((0x8000 - (1 << 9)) | (0x8000 - (1 << 13)) << 16));
 }
 
-// One pair of a run that is all the thread's own: neighbours, or nibbles that lie half a word apart.
+// One pair of a run that is all the thread's own: neighbouring bytes, or narrower codes that lie four apart.
 template <class T, int N>
 DEVICE u32 widen_own(const Run<T, N>& run, int pair) {
-  return widen_neighbours(T{}, run.field(2 * pair * Traits<T>::bits, 2 * Traits<T>::bits));
+  return widen_bytes(T{}, run.field(16 * pair, 16));
+}
+template <int MantissaBits, int Bias, int N>
+DEVICE u32 widen_own(const Run<Real<6, MantissaBits, Bias>, N>& run, int pair) {
+  // Four codes are three bytes. Each half takes the two bytes that hold its code, which serve two pairs.
+  const int byte = pair / 4 * 6 + pair % 4 / 2;
+  const u32 halves = permute(run.words[byte / 4], run.words[byte / 4 + 1], 0x4310 + byte % 4 * 0x1111);
+  constexpr int place = 7 - MantissaBits;
+  const int start = pair % 4 * 6 - pair % 4 / 2 * 8;
+  const int low = min(start, place);
+  const u32 codes = halves >> (start - low) & 0x003F003F << low;
+  // The addend carries a set sign up to bit 15.
+  return widen_placed(Real<6, MantissaBits, Bias>{},
+                      codes * (1 << (place - low)) + (0x8000 - (1 << (place + 5))) * 0x10001u);
 }
 template <int N>
 DEVICE u32 widen_own(const Run<e2m1, N>& run, int pair) {
@@ -88,6 +105,19 @@ template <int Largest>
 DEVICE void scale_beyond(u32& pair, e8m0 scale) {
   const u32 rest = scale.code == 255 ? 0x7FFF7FFF : bfloat16_power_of_two(max(int(scale.code) - Largest, 0));
   multiply_pairs_in_branch(pair, rest);
+}
+
+// Codes times one factor, rounded to a type of 8 bits. Each nibble selects among the eight magnitudes.
+template <class T, int N>
+DEVICE void scale_nibbles(Run<T, N>& results, const Run<e2m1, N>& codes, float factor) {
+  const auto pair = [&](float low, float high) { return encode_pair(T{}, low * factor, high * factor); };
+  const u32 low = pair(0, 0.5f) | pair(1, 1.5f) << 16, high = pair(2, 3) | pair(4, 6) << 16;
+  UNROLL for (int n = 0; n < N / 8; ++n) {
+    const u32 word = codes.words[n], magnitudes = word & 0x77777777;
+    results.words[2 * n] = permute(low, high, magnitudes) ^ (permute(word << 4, word, 0x5140) & 0x80808080);
+    results.words[2 * n + 1] =
+        permute(low, high, magnitudes >> 16) ^ (permute(word << 4, word, 0x7362) & 0x80808080);
+  }
 }
 
 }  // namespace mt

@@ -1,0 +1,92 @@
+"""What the compiler does for speed on Hopper, in kernels that are not the library's."""
+
+import numpy as np
+import pytest
+
+import microtile as mt
+import microtile.language as T
+import operands
+import oracle
+from checks import assert_equal
+from devices import Device
+from plain_types import convert
+from targets import Target
+
+BF16 = "bfloat16"
+on_hopper = pytest.mark.parametrize(
+    "target", ["sim:sm90", pytest.param("sm90", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+@mt.jit
+def matmul(A, B, C, *, bm, bn, bk, threads):
+    """The sums start from one, and the tile's rows all go to C, those past the edge of A too."""
+    with T.Kernel(1, threads=threads):
+        a, b = T.alloc_shared((bm, bk), A.dtype), T.alloc_shared((bn, bk), B.dtype)
+        acc = T.alloc_fragment((bm, bn), T.float32)
+        T.fill(acc, 1)
+        for k in T.Pipelined(T.ceildiv(A.shape[1], bk), num_stages=2):
+            T.copy(A[0, k * bk], a)
+            T.copy(B[0, k * bk], b)
+            T.gemm(a, b, acc, transpose_B=True)
+        T.copy(acc, C[0, 0])
+
+
+# The weights' format, M, the tile, the threads, and what the report must say of the case.
+CASES = {
+    "warpgroups_along_k": ("mxfp6_e3m2", 13, (16, 64, 256), 512, "4 warpgroups along K"),
+    "reordered_in_place": ("mxfp6_e2m3", 33, (64, 128, 256), 256, "K reordered"),
+    "short_rows_of_scales": ("mxfp4", 65, (96, 128, 128), 256, "B_scales -> b_scales: TMA"),
+}
+
+
+@on_hopper
+@pytest.mark.parametrize("case", CASES)
+def test_decoding(target, rng, case):
+    format, m, (bm, bn, bk), threads, claim = CASES[case]
+    a, b = operands.grid(rng, BF16, (m, 1536)), operands.grid(rng, format, (bn, 1536))
+    c = target.output("float32", (bm, bn))
+    constants = {"bm": bm, "bn": bn, "bk": bk, "threads": threads}
+    assert claim in "\n".join(target.compile(matmul, a, b, c, **constants).report.instructions)
+    target.run(matmul, a, b, c, **constants)
+    assert_equal(c.read(), np.pad(oracle.gemm(a, b), [(0, bm - m), (0, 0)]) + 1)
+
+
+@mt.jit
+def rescale(Q, Factors, Out):
+    with T.Kernel(1):
+        for i, j in T.Parallel(16, 64):
+            Out[i, j] = Q.data[i, j] * Factors[i]
+
+
+@on_hopper
+@pytest.mark.parametrize("dtype", ["e4m3", "e5m2"])
+def test_nibbles_times_a_factor_are_looked_up(target, rng, dtype):
+    codes = rng.permuted(np.tile(np.arange(64, dtype=np.uint8) % 16, (16, 1)), axis=1)
+    q = oracle.Scaled("mxfp4", codes, np.full((16, 2), 127, np.uint8))
+    factors = np.float32([1, -1, 0, 1.1, -0.3, 2**-9, 2**-16, 2**-30, 64, 100, 2**14, 1e30, 3, 5, 7, np.nan])
+    out = target.output(dtype, (16, 64))
+    assert "mt::scale_nibbles(results" in target.compile(rescale, q, factors, out).source
+    target.run(rescale, q, factors, out)
+    want = convert(oracle.values(q).astype(np.float32) * factors[:, None], dtype)
+    assert_equal(out.read().astype(np.float64), want)
+
+
+@mt.jit
+def sum_of_tiles(X, Out):
+    with T.Kernel(1):
+        tile, total = T.alloc_shared((64, 64), X.dtype), T.alloc_fragment((64, 64), T.float32)
+        T.clear(total)
+        for step in T.Pipelined(X.shape[0] // 64):
+            T.copy(X[step * 64, 0], tile)
+            for i, j in T.Parallel(64, 64):
+                total[i, j] += tile[i, j]
+        T.copy(total, Out[0, 0])
+
+
+def test_loads_into_registers_are_fenced_before_tma_may_overwrite_their_tile():
+    x = np.zeros((128, 64), np.float32)
+    source = Target("sm90", Device()).compile(sum_of_tiles, x, x.copy()).source
+    lines = [line.strip() for line in source[source.index("__global__") :].splitlines()]
+    (release,) = (number for number, line in enumerate(lines) if line.startswith("mt::arrive("))
+    assert lines[release - 1] == "mt::fence_async();"
