@@ -202,7 +202,9 @@ class Torch(Framework):
         self._torch.autograd.graph.increment_version(array)
 
     def _allocate(self, shape: tuple[int, ...], dtype: str, device: str) -> Array:
-        return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device(device))
+        # PyTorch parses separate sizes a microsecond sooner than a tuple.
+        sizes = shape or [()]
+        return self._torch.empty(*sizes, dtype=getattr(self._torch, dtype), device=self._device(device))
 
 
 class Foreign(Framework):

@@ -10,8 +10,8 @@ using T::Buffer;
 using T::Expr;
 
 constexpr DType kFolded = DType::e4m3;
-constexpr int kRows = 8;
-constexpr int kColumns = 2048;
+constexpr int kStripRows = 4;
+constexpr int kColumns = 4096;
 constexpr int kNanScale = 255;
 
 int least_exponent(const DTypeInfo& real) { return 1 - real.bias - real.mantissa_bits; }
@@ -51,19 +51,19 @@ void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
   const Format& format = q.dtype().format();
   const int blocks = kColumns / format.block;
 
-  const T::Kernel block({q.shape(0), T::ceildiv(q.shape(1), kRows)});
+  const T::Kernel block({q.shape(0), T::ceildiv(q.shape(1), kStripRows)});
   const Expr batch = block[0];
-  const Expr first_row = block[1] * kRows;
-  const Buffer magnitudes = T::alloc_fragment({kRows, kColumns}, DType::int32, "magnitudes");
-  const Buffer peaks = T::alloc_fragment({kRows, blocks}, DType::int32, "peaks");
-  const Buffer highs = T::alloc_fragment({kRows, blocks}, DType::int32, "highs");
-  const Buffer lows = T::alloc_fragment({kRows, blocks}, DType::int32, "lows");
-  const Buffer sums = T::alloc_fragment({kRows, blocks}, DType::float32, "sums");
-  const Buffer counts = T::alloc_fragment({kRows, blocks}, DType::float32, "counts");
-  const Buffer sum = T::alloc_fragment({kRows}, DType::float32, "sum");
-  const Buffer count = T::alloc_fragment({kRows}, DType::float32, "count");
-  const Buffer top = T::alloc_fragment({kRows}, DType::int32, "top");
-  const Buffer bottom = T::alloc_fragment({kRows}, DType::int32, "bottom");
+  const Expr first_row = block[1] * kStripRows;
+  const Buffer magnitudes = T::alloc_fragment({kStripRows, kColumns}, DType::int32, "magnitudes");
+  const Buffer peaks = T::alloc_fragment({kStripRows, blocks}, DType::int32, "peaks");
+  const Buffer highs = T::alloc_fragment({kStripRows, blocks}, DType::int32, "highs");
+  const Buffer lows = T::alloc_fragment({kStripRows, blocks}, DType::int32, "lows");
+  const Buffer sums = T::alloc_fragment({kStripRows, blocks}, DType::float32, "sums");
+  const Buffer counts = T::alloc_fragment({kStripRows, blocks}, DType::float32, "counts");
+  const Buffer sum = T::alloc_fragment({kStripRows}, DType::float32, "sum");
+  const Buffer count = T::alloc_fragment({kStripRows}, DType::float32, "count");
+  const Buffer top = T::alloc_fragment({kStripRows}, DType::int32, "top");
+  const Buffer bottom = T::alloc_fragment({kStripRows}, DType::int32, "bottom");
   const auto scale_byte = [&](const Expr& row, const Expr& index) {
     return T::reinterpret(DType::uint8, q.scales()(batch, first_row + row, index));
   };
@@ -72,12 +72,12 @@ void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
   for (const Buffer& statistic : {highs, sums, counts}) T::clear(statistic);
   T::fill(lows, kNanScale);
   for (const Expr& start : T::Serial(0, q.shape(2), kColumns)) {
-    for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
+    for (const auto& [i, j] : T::Parallel({kStripRows, kColumns})) {
       const Expr code = T::reinterpret(DType::uint8, q.data()(batch, first_row + i, start + j));
       magnitudes(i, j) = code & ((1 << (q.dtype().bits() - 1)) - 1);
     }
     T::reduce_max(magnitudes, peaks);
-    for (const auto& [i, j] : T::Parallel({kRows, blocks})) {
+    for (const auto& [i, j] : T::Parallel({kStripRows, blocks})) {
       const Expr scale = scale_byte(i, start / format.block + j);
       const Expr is_finite = scale != kNanScale && peaks(i, j) <= largest_code(info(format.element));
       highs(i, j) = T::max(
@@ -92,7 +92,7 @@ void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
   T::reduce_sum(sums, sum);
   T::reduce_sum(counts, count);
 
-  for (const auto& [i] : T::Parallel({kRows})) {
+  for (const auto& [i] : T::Parallel({kStripRows})) {
     const Expr row = first_row + i;
     const Expr too_wide = folds_exactly(format) ? top(i) - bottom(i) >= fold_exponents(format) : Expr(0);
     const Expr is_uneven = marks_uneven ? sum(i) < (top(i) - most_mean_drop(format)) * count(i) : Expr(0);
@@ -104,7 +104,7 @@ void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
     factors(batch, row) = factor ? power * factor(batch, row) : power;
   }
   for (const Expr& start : T::Serial(0, codes.shape(2), kColumns)) {
-    for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
+    for (const auto& [i, j] : T::Parallel({kStripRows, kColumns})) {
       // An all-zero block may lie above the top.
       const Expr drop = T::min(scale_byte(i, start / format.block + j / format.block) - top(i), 0);
       const Expr exponent = T::max(drop + (fold_shift(format) + info(DType::float32).bias), 0);
@@ -119,14 +119,14 @@ void dequantize_program(std::span<const Buffer> arguments) {
   constexpr int kBlocksPerCore = 4;
   const Buffer& q = arguments[0];
   const Buffer& out = arguments[1];
-  const Expr down = T::ceildiv(out.shape(1), kRows);
+  const Expr down = T::ceildiv(out.shape(1), kStripRows);
   const Expr blocks = T::num_cores() * kBlocksPerCore;
   const T::Kernel block({blocks});
   const T::If is_needed(arguments[2](0) != 0);
   for (const Expr& strip : T::Persistent(block[0], out.shape(0) * down, blocks)) {
     for (const Expr& start : T::Serial(0, out.shape(2), kColumns)) {
-      const std::vector<Expr> origin = {strip / down, strip % down * kRows, start};
-      T::dequantize(q.slice(origin, {kRows, kColumns}), out.at(origin));
+      const std::vector<Expr> origin = {strip / down, strip % down * kStripRows, start};
+      T::dequantize(q.slice(origin, {kStripRows, kColumns}), out.at(origin));
     }
   }
 }

@@ -12,7 +12,7 @@ using T::Buffer;
 using T::Expr;
 
 struct GemmProgram : GemmTile {
-  Buffer a_marks, b_marks;
+  Buffer a_marks, b_marks, any_mark;
   bool takes_marked;
 
   Expr down() const { return T::ceildiv(a.shape(1), tiles.block_rows()); }
@@ -22,13 +22,15 @@ struct GemmProgram : GemmTile {
     const Expr resident = T::max(T::num_cores() / tiles.splits, 1);
     const T::Kernel block({tiles.persistent ? T::min(count, resident) : count},
                           {.threads = tiles.threads, .splits = tiles.splits});
+    // Usually nothing is marked, which one load tells sooner than those of every tile.
+    const T::If has_work(any_mark ? any_mark(0) != 0 : Expr(1));
     if (!tiles.persistent) return compute_if_wanted(place(block[0]), block.split());
     for (const Expr& tile : T::Persistent(block[0], count, resident))
       compute_if_wanted(place(tile), block.split());
   }
 
   TilePlace place(const Expr& tile) const {
-    const Expr batch = T::let("batch", tile / (down() * across()));
+    const Expr batch = T::let("batch", quotient(tile, down() * across()));
     TilePlace at = corner(T::let("in_matrix", tile - batch * (down() * across())), down());
     at.batch = batch;
     at.b_batch = T::let("b_batch", T::min(batch, b.shape(0) - 1));
@@ -36,14 +38,8 @@ struct GemmProgram : GemmTile {
   }
 
   Expr is_marked(const TilePlace& at) const {
-    Expr marks = 0;
-    for (int row = 0; row < tiles.block_rows(); row += TileFilter::kRows) {
-      marks = marks | a_marks(at.batch, (at.row + row) / TileFilter::kRows);
-    }
-    for (int column = 0; column < tiles.block_columns(); column += TileFilter::kRows) {
-      marks = marks | b_marks(at.b_batch, (at.column + column) / TileFilter::kRows);
-    }
-    return marks != 0;
+    return (a_marks(at.batch, at.row / TileFilter::kRows) |
+            b_marks(at.b_batch, at.column / TileFilter::kRows)) != 0;
   }
 
   void compute_if_wanted(const TilePlace& at, const Expr& split) const {
@@ -72,7 +68,7 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
   if (filter) text += filter->takes_marked ? " tiles=marked" : " tiles=unmarked";
 
   const auto body = [recipe, takes_marked = filter && filter->takes_marked](std::span<const Buffer> x) {
-    GemmProgram{{recipe, x[0], x[1], x[2], x[3], x[4], x[5]}, x[6], x[7], takes_marked}.trace();
+    GemmProgram{{recipe, x[0], x[1], x[2], x[3], x[4], x[5]}, x[6], x[7], x[8], takes_marked}.trace();
   };
   queue.launch({"gemm", std::move(text), body},
                {{"a", problem.a},
@@ -82,7 +78,9 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
                 {"b_factor", problem.b_factor},
                 {"bias", problem.bias},
                 {"a_marks", filter ? std::optional<Operand>(filter->a_marks) : std::nullopt},
-                {"b_marks", filter ? std::optional<Operand>(filter->b_marks) : std::nullopt}});
+                {"b_marks", filter ? std::optional<Operand>(filter->b_marks) : std::nullopt},
+                {"any_mark",
+                 filter && filter->takes_marked ? std::optional<Operand>(filter->any_mark) : std::nullopt}});
 }
 
 }  // namespace microtile::kernels

@@ -35,13 +35,15 @@ struct GemmTiles {
   int block_columns() const { return n * splits_along(Axis::n); }
 };
 
-/// Restricts a launch to the blocks that hold a marked row of either operand, or to all the others.
+/// Restricts a launch to the blocks that meet a marked group of rows of either operand, or to all the others.
 struct TileFilter {
-  /// One int32 flag stands for this many rows.
-  static constexpr int kRows = 128;
+  /// One int32 flag stands for this many rows, which the sides of a block divide.
+  static constexpr int kRows = 256;
   /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)].
   Tensor a_marks;
   Tensor b_marks;
+  /// One flag that is set if any other is.
+  Tensor any_mark;
   bool takes_marked;
 };
 

@@ -12,7 +12,7 @@ namespace microtile::kernels {
 namespace {
 
 // From how many rows each pre-pass over the weights pays.
-constexpr int kFoldingRows = 512;
+constexpr int kFoldingRows = 800;
 constexpr int kWideningRows = 65;
 /// What a plan may take beyond one 16-bit copy of both operands.
 constexpr std::int64_t kSpareBytes = 3 << 20;
@@ -66,7 +66,7 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   const Tensor flags = queue.scratch({b_start + b_groups[0] * b_groups[1]}, DType::int32);
   queue.fill(flags, 0);
   const Tensor any_mark = flags.view({1});
-  TileFilter filter{flags.view(a_groups, {}, 1), flags.view(b_groups, {}, b_start), false};
+  TileFilter filter{flags.view(a_groups, {}, 1), flags.view(b_groups, {}, b_start), any_mark, false};
 
   const Folded b_folded = fold(queue, b, problem.b_factor, problem.precision, filter.b_marks, any_mark);
   const Folded a_folded = fold(queue, a, problem.a_factor, problem.precision, filter.a_marks, any_mark);
@@ -77,8 +77,12 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   narrow.b_factor = b_folded.factors;
   // The filter would put a sum over splits under a condition.
   GemmTiles tiles = choose_hopper_tiles(narrow, queue.num_cores(), false);
-  // Products with more significant bits lose them sooner.
-  if (std::max(type_of(a).bits(), type_of(b).bits()) > 4) tiles.sum_k = 64;
+  // Products with more significant bits lose them sooner. One 4-bit operand keeps that within what "fast"
+  // allows.
+  const int a_bits = type_of(a).bits();
+  const int b_bits = type_of(b).bits();
+  if ((problem.precision == Precision::fast ? std::min(a_bits, b_bits) : std::max(a_bits, b_bits)) > 4)
+    tiles.sum_k = 64;
   launch_gemm(queue, narrow, tiles, filter);
 
   queue.note(
@@ -90,17 +94,9 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   const Tensor wide = wide_scratch(queue, problem, smaller);
   dequantize_if_marked(queue, widens_a ? a : b, wide, any_mark);
   smaller = wide;
-  // Blocks must cover the same parts of the output as before. The packed operand takes the tile's short side.
-  tiles = {.m = tiles.m,
-           .n = tiles.n,
-           .k = 64,
-           .splits = tiles.splits,
-           .split_axis = tiles.split_axis,
-           .persistent = true};
-  if (widens_a && tiles.splits > 1) {
-    std::swap(tiles.m, tiles.n);
-    tiles.split_axis = GemmTiles::Axis::n;
-  }
+  // The packed operand takes the tile's short side. A quantized result leaves no room for a long one.
+  tiles = {.m = 128, .n = 128, .k = 64, .persistent = true};
+  if (!type_of(problem.out).is_scaled()) (widens_a ? tiles.m : tiles.n) = 256;
   filter.takes_marked = true;
   launch_gemm(queue, exact, tiles, filter);
 }

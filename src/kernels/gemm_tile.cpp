@@ -76,7 +76,8 @@ struct Tracer : GemmTile {
                           fetch(bias, bias_origin(at), tiles.n, "biases")};
     T::clear(acc);
     for (const Expr& step : T::Pipelined(first, last, {.num_stages = tiles.stages})) {
-      T::copy(a.at({at.batch, at.row, step * tiles.k}), a_tile);
+      // The copy engine skips the rows past M only from an origin that is known not to be negative.
+      T::copy(a.at({at.batch, T::max(at.row, 0), step * tiles.k}), a_tile);
       T::copy(b.at({at.b_batch, at.column, step * tiles.k}), b_tile);
       if (sum_k == tiles.k) {
         multiply(0);
@@ -130,8 +131,11 @@ struct Tracer : GemmTile {
       return T::quantize(own_part(gathered), destination);
     }
     if (tiles.backs_up) {
-      for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n}))
-        out(at.batch, own_row(at, at.row + i), at.column + j) = acc(i, j);
+      // Unlike a row past the edge, a condition leaves the addresses evenly spaced.
+      for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n})) {
+        const T::If is_own(i >= at.first_own_row - at.row);
+        out(at.batch, at.row + i, at.column + j) = acc(i, j);
+      }
       return;
     }
     if (tiles.store_n == 0) return T::copy(own_part(acc), destination);
@@ -167,13 +171,19 @@ std::string TileRecipe::describe() const {
 
 Expr GemmTile::across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }
 
+Expr quotient(const Expr& number, const Expr& divisor) {
+  return T::if_then_else(number < divisor, 0, number / divisor);
+}
+
 TilePlace GemmTile::corner(const Expr& number, const Expr& down) const {
   const int band = std::max(kBandRows / tiles.block_rows(), 1);
-  const Expr band_start = T::let("band_start", number / (across() * band) * band);
+  const Expr band_start = T::let("band_start", quotient(number, across() * band) * band);
   const Expr band_size = T::let("band_size", T::min(down - band_start, band));
   const Expr in_band = T::let("in_band", number - band_start * across());
-  return {.row = T::let("first_row", (band_start + in_band % band_size) * tiles.block_rows()),
-          .column = T::let("first_column", in_band / band_size * tiles.block_columns())};
+  const Expr strip = T::let("strip_number", T::if_then_else(band_size == 1, in_band, in_band / band_size));
+  const Expr in_strip = T::if_then_else(band_size == 1, 0, in_band % band_size);
+  return {.row = T::let("first_row", (band_start + in_strip) * tiles.block_rows()),
+          .column = T::let("first_column", strip * tiles.block_columns())};
 }
 
 void GemmTile::compute(const TilePlace& at, const Expr& split) const { Tracer{*this}.trace({at}, split); }

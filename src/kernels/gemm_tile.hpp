@@ -37,6 +37,9 @@ struct TilePlace {
   language::Expr is_blank;
 };
 
+/// Divides only if the result is not zero. Each division before a block's first load delays it by 0.15 us.
+language::Expr quotient(const language::Expr& number, const language::Expr& divisor);
+
 struct GemmTile : TileRecipe {
   /// As in GemmProblem.
   language::Buffer a, b, out, a_factor, b_factor, bias;

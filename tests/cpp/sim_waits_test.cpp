@@ -74,7 +74,9 @@ TEST(SimulatedWaits, DoubleBufferedGemm) {
     static_cast<std::uint16_t*>(b.data())[at] = kOneToFive[0];
   }
   const Tensor c = operands::floats({kTile, kTile}, {0});
-  expect_each_line_is_needed(compile(program, {a, b, c}, Target::sim_sm90), {{a, b, c}},
+  // Operands that are shorter than their tiles leave rows for the threads to zero.
+  const std::vector<Arguments> launches = {{a.slice(0, 0, 9), b, c}, {a, b.slice(0, 0, 9), c}, {a, b, c}};
+  expect_each_line_is_needed(compile(program, {a, b, c}, Target::sim_sm90), launches,
                              [&] { EXPECT_THAT(operands::values_of(c), testing::Each(960)); });
 }
 
@@ -105,10 +107,10 @@ TEST_P(LibraryGemm, NeedsEachLine) {
   if (test.has_bias) problem.bias = operands::floats({n}, {0});
   for (const int steps : {1, 2 * tiles.stages * tiles.splits_along(GemmTiles::Axis::k)}) {
     const int k = steps * tiles.k - test.extra_k;
-    problem.a = operands::random_operand({1, m, k}, test.a, 1);
+    problem.a = operands::random_operand({1, steps == 1 ? m - 1 : m, k}, test.a, 1);
     problem.b = operands::random_operand({1, n, k}, test.b, 2);
     launches.push_back({problem.a, problem.b, problem.out, std::nullopt, std::nullopt, problem.bias,
-                        std::nullopt, std::nullopt});
+                        std::nullopt, std::nullopt, std::nullopt});
   }
   Explanation plan;
   launch_gemm(Queue(Target::sim_sm90, Device::cpu(), plan), problem, tiles);
@@ -148,7 +150,7 @@ INSTANTIATE_TEST_SUITE_P(
              "store_shared",
              1,
              true},
-        Case{"decoded", kBf16, "mxfp6_e2m3", {.m = 32, .n = 64, .k = 256, .stages = 2}, "mt::widen("},
+        Case{"decoded", kBf16, "mxfp6_e2m3", {.m = 48, .n = 64, .k = 64, .stages = 2}, "mt::widen("},
         Case{"reordered_and_split",
              kBf16,
              "mxfp4",

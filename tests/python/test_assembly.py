@@ -18,6 +18,8 @@ PRODUCTS = {
     "64_tokens": (BF16, "mxfp6_e3m2", 64, 8192, 8192, {"activation": "silu"}),
     "small_widened_a": ("mxfp4", "mxint8", 32, 256, 8192, {"out_dtype": "mxfp4"}),
     "small_unaligned": (F16, "mxfp8_e5m2", 5, 201, 333, {}),
+    "64_tokens_many_channels": (BF16, "mxfp4", 64, 28672, 8192, {}),
+    "tallest_unaligned_scales": (BF16, "mxfp4", 4096, 5760, 2880, {"out_dtype": F32}),
     "256_rows": (BF16, "mxfp4", 256, 8192, 8192, {}),
     "large_dense": (BF16, BF16, 4096, 8192, 8192, {"activation": "gelu"}),
     "large_quantized_output": (BF16, "mxfp4", 4096, 8192, 8192, {"out_dtype": "mxfp8"}),

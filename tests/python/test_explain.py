@@ -103,6 +103,13 @@ def test_a_sweep_of_m_needs_a_handful_of_kernels(types, target):
     assert len(kernels) <= (8 if types[0] == BF16 else 14), sorted(kernels)
 
 
+@pytest.mark.parametrize("weights", [(1024, 4096), (8192, 8192), (28672, 8192), (5760, 2880)], ids=str)
+def test_no_weights_need_more_kernels(weights):
+    a, b = operands.blank(BF16, (8192, weights[1])), operands.blank("mxfp4", weights)
+    plans = (mt.explain(mt.gemm, a[:m], b, target="sm90") for m in [1, *range(9, 8192, 24)])
+    assert len({plan.kernels[0].constants for plan in plans}) <= 8
+
+
 @both_targets
 @some_pairings
 def test_scratch_is_within_the_bound(types, target):

@@ -16,7 +16,7 @@ from oracle import FORMATS, Scaled
 
 # How many block exponents of each format E4M3 holds without loss.
 SPANS = {"mxfp4": 15, "mxfp6_e2m3": 12, "mxfp6_e3m2": 10}
-M, N, K = 530, 648, 512
+M, N, K = 818, 904, 512
 
 
 def pairings(*chosen):
@@ -51,6 +51,8 @@ def wide_pair(rng, a_rows, b_rows, **sizes):
         ("mxfp8_e4m3", "mxfp4", M, "high", False),
         ("mxfp4", "mxfp4", M, "highest", False),
         ("mxfp4", "mxfp4", 16, "high", False),
+        ("mxfp4", "mxfp4", 799, "high", False),
+        ("mxfp4", "mxfp4", 800, "high", True),
         ("nvfp4", "nvfp4", M, "fast", False),
         ("mxint8", "mxfp4", M, "high", False),
         ("bfloat16", "mxfp4", M, "high", False),
@@ -73,7 +75,7 @@ def test_every_pairing(device, rng, types):
 
 
 @pytest.mark.parametrize(
-    "shape", [(513, 521, 333), (512, 512, 32), (2310, 2824, 416), (2000, 4088, 288)], ids=str
+    "shape", [(801, 809, 333), (800, 800, 32), (2310, 2824, 416), (2000, 4088, 288)], ids=str
 )
 def test_ragged_shapes(device, rng, shape):
     a, b = random_pair(rng, ("mxfp4", "mxfp6_e2m3"), *shape)
@@ -82,7 +84,7 @@ def test_ragged_shapes(device, rng, shape):
 
 @pairings(("mxfp4", "mxfp4"), ("mxfp6_e2m3", "mxfp6_e3m2"))
 def test_the_longest_k(device, rng, types):
-    a, b = random_pair(rng, types, 512, 512, 32768)
+    a, b = random_pair(rng, types, 800, 800, 32768)
     sample = Scaled(a.format, a.codes[::9], a.scales[::9])
     assert_close(device.gemm(a, b)[::9], oracle.gemm(sample, b), what="every ninth row")
 

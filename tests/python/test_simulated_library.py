@@ -44,7 +44,7 @@ def test_gemm(sim, rng, product):
 
 
 def test_the_fp8_fold_and_its_fallback(sim, rng):
-    a, b = wide_pair(rng, [3], [], m=513, n=520, k=160)
+    a, b = wide_pair(rng, [3], [], m=801, n=808, k=96)
     assert "e4m3.e4m3" in str(mt.explain(mt.gemm, sim.put(a), sim.put(b)))
     assert_close(sim.gemm(a, b), oracle.gemm(a, b))
 
@@ -93,12 +93,12 @@ def test_a_gpu_agrees_on_exact_products(cuda, rng, product):
         (F16, F16, 140),
         (BF16, "nvfp4", 5),
         (F32, F32, 70),
-        ("mxfp6_e2m3", "mxfp6_e3m2", 520),
+        ("mxfp6_e2m3", "mxfp6_e3m2", 808),
     ],
 )
 def test_a_gpu_agrees_on_rounded_products(cuda, rng, a_type, b_type, m):
     """Only the tensor cores' own way of cutting sums short gives these bits. The last pair runs in FP8."""
-    a, b = operands.random(rng, a_type, (m, 256)), operands.random(rng, b_type, (520, 256))
+    a, b = operands.random(rng, a_type, (m, 256)), operands.random(rng, b_type, (808, 256))
     assert_same_bits(cuda.gemm(a, b), Device().gemm(a, b, **SIMULATED))
 
 

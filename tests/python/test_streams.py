@@ -79,12 +79,12 @@ def test_a_given_factor_is_captured(cuda, rng):
 
 @pytest.mark.gpu
 def test_rows_turn_wide_and_back_between_replays(cuda, rng):
-    narrow = operands.random(rng, "mxfp4", (530, 512))
-    weights = operands.zeroed(operands.random(rng, "mxfp4", (648, 512)), np.arange(512) < 32)
+    narrow = operands.random(rng, "mxfp4", (818, 512))
+    weights = operands.zeroed(operands.random(rng, "mxfp4", (904, 512)), np.arange(512) < 32)
     wide = oracle.Scaled("mxfp4", narrow.codes, narrow.scales.copy())
     wide.scales[[3, 300], 0] += 30
     a, b = cuda.put(narrow), cuda.put(weights)
-    out = Guarded(cuda, (530, 648), np.float32)
+    out = Guarded(cuda, (818, 904), np.float32)
     graph, _ = capture(cuda.library, lambda: mt.gemm(a, b, out=out.array))
     results = []
     for step, contents in enumerate([narrow, wide, narrow]):
