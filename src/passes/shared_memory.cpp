@@ -91,6 +91,16 @@ Buffer shuffled_tile(const Kernel& kernel, const Map& map) {
   return readers == 1 && lines_up ? source : Buffer();
 }
 
+/// Threads may release a slot with their loads still under way. Only the channels that the copy engine is
+/// known to refill have a fence against that.
+bool is_only_multiplied(const Kernel& kernel, const Buffer& tile) {
+  bool others_read = false;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    others_read |= stmt.as<Mma>() == nullptr && contains(own_accesses(stmt).reads, tile);
+  });
+  return !others_read;
+}
+
 /// Makes whoever acquires a slot of one channel acquire that of the `other` as well. Whoever has acquired or
 /// received the first slot then has no need to acquire the second.
 void acquire_together(Block& block, int channel, int other) {
@@ -135,7 +145,7 @@ std::unordered_map<const BufferNode*, Buffer> shuffle_in_place(Kernel& kernel) {
     walk(*body_of(top), [&](const Stmt& stmt) {
       const auto* map = stmt.as<Map>();
       const Buffer source = map != nullptr ? shuffled_tile(kernel, *map) : Buffer();
-      if (!source || sources.contains(source.get())) return;
+      if (!source || !is_only_multiplied(kernel, map->dst)) return;
       // Other splits would write into a slot that only this one's readers have released.
       if (channel_of(kernel, source)->spans_splits && !channel_of(kernel, map->dst)->spans_splits) return;
       sources[map->dst.get()] = source;

@@ -19,8 +19,9 @@ struct Lifetime {
 /// The lifetime of each shared tile. A ring's starts with the kernel, since its writers run ahead.
 std::unordered_map<const ir::BufferNode*, Lifetime> find_lifetimes(const ir::Kernel& kernel);
 
-/// Finds the tiles that the stage role makes by shuffling another tile that nothing else reads, and returns
-/// the source of each. The two can share their slots, since the source's writer is made to wait for both.
+/// Finds the matrix operands that the stage role makes by shuffling a tile that nothing else reads, and
+/// returns the source of each. The two can share their slots, since the source's writer is made to wait for
+/// both.
 std::unordered_map<const ir::BufferNode*, ir::Buffer> shuffle_in_place(ir::Kernel& kernel);
 
 /// Which tiles have been placed in the same memory.

@@ -35,12 +35,15 @@ Kernel widen_loads(Kernel kernel, const CopyPredicate& is_bulk, int piece_bytes)
       for (const Buffer& buffer : *list) ++users[buffer.get()];
     }
   });
+  // The bytes around a row may be another block's to write.
+  const std::vector<Buffer> written = accesses(kernel.body).writes;
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     auto* loop = stmt.as<For>();
     if (loop == nullptr || !loop->stages) return {std::move(stmt)};
     for (auto at = loop->body.begin(); at != loop->body.end(); ++at) {
       auto* copy = at->as<Copy>();
-      if (copy == nullptr || !lies_in_one_piece(*copy, piece_bytes)) continue;
+      if (copy == nullptr || contains(written, copy->src.buffer) || !lies_in_one_piece(*copy, piece_bytes))
+        continue;
       const Buffer narrow = copy->dst.buffer;
       std::vector<Region*> reads;
       std::for_each(at + 1, loop->body.end(), [&](Stmt& later) {

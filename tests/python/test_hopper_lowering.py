@@ -90,3 +90,44 @@ def test_loads_into_registers_are_fenced_before_tma_may_overwrite_their_tile():
     lines = [line.strip() for line in source[source.index("__global__") :].splitlines()]
     (release,) = (number for number, line in enumerate(lines) if line.startswith("mt::arrive("))
     assert lines[release - 1] == "mt::fence_async();"
+
+
+@mt.jit
+def sum_of_shuffled_tiles(X, Out):
+    with T.Kernel(1):
+        tile, shuffled = (T.alloc_shared((64, 64), X.dtype) for _ in range(2))
+        total = T.alloc_fragment((64, 64), T.float32)
+        T.clear(total)
+        for step in T.Pipelined(X.shape[0] // 64, num_stages=2):
+            T.copy(X[step * 64, 0], tile)
+            for i, j in T.Parallel(64, 64):
+                shuffled[i, j] = tile[i, j // 4 * 4 + (3 - j % 4)]
+            for i, j in T.Parallel(64, 64):
+                total[i, j] += shuffled[i, j]
+        T.copy(total, Out[0, 0])
+
+
+@pytest.mark.parametrize("name", ["sm90", "sm120"])
+def test_a_shuffled_tile_that_threads_read_lies_apart_from_what_tma_refills(name):
+    x = np.zeros((128, 64), np.float32)
+    report = Target(name, Device()).compile(sum_of_shuffled_tiles, x, x.copy()).report
+    assert report.shared_bytes >= 2 * 2 * 64 * 64 * 4
+
+
+@mt.jit
+def increment_own_bytes(X):
+    with T.Kernel(4) as block:
+        tile, held = T.alloc_shared((32, 4), X.dtype), T.alloc_fragment((32, 4), X.dtype)
+        for step in T.Pipelined(2):
+            T.copy(X[step * 32, block * 4], tile)
+            T.copy(tile, held)
+            for i, j in T.Parallel(32, 4):
+                X[step * 32 + i, block * 4 + j] = held[i, j] + 1
+
+
+@on_hopper
+def test_a_short_row_is_read_alone_where_other_blocks_write_beside_it(target, rng):
+    x = rng.integers(200, size=(64, 16), dtype=np.uint8)
+    placed = target.put(x)
+    target.run(increment_own_bytes, placed)
+    assert_equal(placed.read(), x + 1)
