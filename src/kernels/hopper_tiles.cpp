@@ -42,6 +42,7 @@ struct Setting {
   std::int64_t depth;
   int cores;
   bool may_split_k;
+  bool has_factors;
 
   bool operator==(const Setting&) const = default;
 };
@@ -116,7 +117,9 @@ class Enumerator : Setting {
       tiles.stages = std::min({std::max(static_cast<int>(wanted), 3), fitting, 8});
     }
     tiles.persistent = k_splits == 1;
-    tiles.backs_up = b.is_scaled() && !out.is_scaled() && tiles.m >= kStreamingRows;
+    // With tensor factors too, the tallest tile's epilogue would spill.
+    tiles.backs_up = b.is_scaled() && !out.is_scaled() && tiles.m >= kStreamingRows &&
+                     (tiles.m < kTallestRows || !has_factors);
     return tiles;
   }
 
@@ -229,7 +232,8 @@ Setting setting_of(const GemmProblem& problem, int cores, bool may_split_k) {
           b[1],
           std::min(shape_of(problem.a)[2], b[2]),
           cores,
-          may_split_k};
+          may_split_k,
+          problem.a_factor || problem.b_factor};
 }
 
 /// Drops the candidate that a sweep of M would miss least, until few enough are left.
