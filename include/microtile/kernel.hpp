@@ -92,7 +92,7 @@ class CompiledKernel {
   const std::string& name() const;
   Target target() const;
 
-  /// The program as traced.
+  /// The program as traced; for Ascend, as descriptor instructions.
   std::string ir() const;
   /// The passes that lowered it, in order; none on the CPU.
   const std::vector<std::string>& passes() const;
@@ -101,7 +101,7 @@ class CompiledKernel {
   /// The generated source; empty on the CPU, which executes tile operations directly.
   const std::string& source() const;
   /// The machine code, built on first use. It needs the target's compiler but no device. A simulator's is
-  /// that of the target it stands in for.
+  /// that of the target it stands in for. Ascend has none, and throws a DeviceError.
   const std::string& binary() const;
   /// Builds the machine code to count its registers, or has a note that the target's compiler is missing.
   const KernelReport& report() const;
