@@ -96,7 +96,7 @@ class CompiledKernel {
   std::string ir() const;
   /// The passes that lowered it, in order; none on the CPU.
   const std::vector<std::string>& passes() const;
-  /// The program after one of `passes()`.
+  /// The program after one of `passes()`, or before them all for "traced".
   std::string ir(std::string_view after_pass) const;
   /// The generated source; empty on the CPU, which executes tile operations directly.
   const std::string& source() const;

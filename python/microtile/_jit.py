@@ -205,7 +205,7 @@ class CompiledKernel:
 
     @property
     def ir(self) -> str:
-        """The program as traced."""
+        """The program as traced; for Ascend, as descriptor instructions."""
         return self._kernel.ir
 
     @property
@@ -214,7 +214,7 @@ class CompiledKernel:
         return self._kernel.passes
 
     def ir_after(self, name: str) -> str:
-        """The program after one of `passes`."""
+        """The program after one of `passes`, or before them all for "traced"."""
         return self._kernel.ir_after(name)
 
     @property

@@ -138,6 +138,7 @@ std::string CompiledKernel::ir() const {
 const std::vector<std::string>& CompiledKernel::passes() const { return state_->passes; }
 
 std::string CompiledKernel::ir(std::string_view after_pass) const {
+  if (after_pass == "traced") return ir::to_string(state_->traced);
   if (passes().empty()) {
     throw ValueError(fmt::format("unknown pass '{}': target {} runs the program as traced, with no passes",
                                  after_pass, microtile::name(target())));

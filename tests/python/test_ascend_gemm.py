@@ -155,6 +155,8 @@ def test_tiles_are_placed_by_their_uses_and_double_buffered(target):
     assert not uses_vector_core(kernel)
     for area in "L1:a_data: 2 x 32768", "L1:b_scales: 2 x 2048", "L0A:left: 2 x 32768", "L0C:acc: 262144":
         assert area in kernel.ir
+    assert kernel.ir == kernel.ir_after(kernel.passes[-1])
+    assert kernel.ir_after("traced") == matmul.compile(a, b, c, target="cpu", **tiles).ir
     assert "-> UB:acc" in matmul.compile(a, b, c, target=target.name, doubles=True).ir
 
 

@@ -86,7 +86,7 @@ def _part(kernel: _core.CompiledKernel, kind: str, after: str | None, function: 
         case "ir":
             return kernel.ir if after is None else kernel.ir_after(after)
         case "passes":
-            return {"traced": kernel.ir} | {name: kernel.ir_after(name) for name in kernel.passes}
+            return {name: kernel.ir_after(name) for name in ("traced", *kernel.passes)}
         case "source":
             return kernel.source
         case "binary":
