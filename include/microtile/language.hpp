@@ -378,4 +378,10 @@ void reduce_absmax(const Region& src, const Region& dst, ReduceOptions options =
 /// condition.
 Expr sum_splits(const Buffer& fragment, Location where = Location::here());
 
+/// As `sum_splits`, but lets the splits share out the totals, and so the work that follows. The fragment is
+/// cut along `dim` into parts of `length` indices, at most one for each split; the last may be shorter.
+/// Returns for each part whether this split is the one that holds its totals. A split may hold several.
+std::vector<Expr> scatter_splits(const Buffer& fragment, int length, int dim = 0,
+                                 Location where = Location::here());
+
 }  // namespace microtile::language

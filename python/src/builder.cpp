@@ -158,7 +158,10 @@ void bind_builder(nb::module_& module) {
       .def_static("fill", [](const Region& dst, const Expr& value) { fill(dst, value, here()); })
       .def_static("clear", [](const Region& dst) { clear(dst, here()); })
       .def_static("reduce", add_reduce)
-      .def_static("sum_splits", [](const Buffer& fragment) { return sum_splits(fragment, here()); });
+      .def_static("sum_splits", [](const Buffer& fragment) { return sum_splits(fragment, here()); })
+      .def_static("scatter_splits", [](const Buffer& fragment, int length, int dim) {
+        return scatter_splits(fragment, length, dim, here());
+      });
 }
 
 }  // namespace microtile::python

@@ -239,6 +239,7 @@ class Printer {
   }
 
   void print(const ir::Let& let, const Stmt& stmt, std::size_t /*open*/) {
+    if (ir::contains(returned_, let.variable.get())) return;
     begin_statement({let.value});
     line("const T::Expr {} = T::let({}, {}, {});", declare(let.variable), string_literal(let.variable->name),
          values_.text(let.value), locate(stmt.where));
@@ -286,7 +287,15 @@ class Printer {
   }
 
   void print(const ir::SumSplits& sum, const Stmt& stmt, std::size_t /*open*/) {
-    line("T::sum_splits({}, {});", values_.text(sum.fragment), locate(stmt.where));
+    if (sum.parts() == 1)
+      return line("T::sum_splits({}, {});", values_.text(sum.fragment), locate(stmt.where));
+    const std::string holds = identifiers_.fresh("holds");
+    line("const std::vector<T::Expr> {} = T::scatter_splits({}, {}, {}, {});", holds,
+         values_.text(sum.fragment), sum.length, sum.axis, locate(stmt.where));
+    for (int part = 0; part < sum.parts(); ++part) {
+      values_.declare(sum.holds[part], fmt::format("{}[{}]", holds, part));
+      returned_.push_back(sum.holds[part].get());
+    }
   }
 
   template <class Lowered>
@@ -300,6 +309,8 @@ class Printer {
   /// The function that makes a Location and sets the one that stores take, which is `latest_`.
   std::string locate_;
   ir::Location latest_{};
+  /// The variables that a call has returned, whose Lets it adds itself.
+  std::vector<const ir::ExprNode*> returned_;
   std::vector<std::string> lines_;
   std::size_t depth_ = 0;
 };

@@ -102,11 +102,18 @@ struct Mma {
   std::optional<Region> b_scales;
 };
 
-/// The last split receives the sum over all splits, added in their order.
+/// Adds a fragment over the splits, in their order. Each of the last few receives the totals of one part.
 struct SumSplits {
   Buffer fragment;
-  /// Once allocated: the shared tile in which the last split receives the others' fragments.
+  /// If there are several parts: the axis that they cut, and how long each is but the last.
+  int axis = 0;
+  int length = 0;
+  /// Then too, a variable for each part, which a Let that follows sets to whether this split holds it.
+  std::vector<Expr> holds;
+  /// Once allocated: the shared tile in which a split receives the others' terms.
   Buffer mailbox;
+
+  int parts() const { return std::max(static_cast<int>(holds.size()), 1); }
 };
 
 struct Let {

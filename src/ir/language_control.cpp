@@ -162,4 +162,31 @@ Expr sum_splits(const Buffer& fragment, Location where) {
   return builder.kernel.split_index == builder.kernel.splits - 1;
 }
 
+std::vector<Expr> scatter_splits(const Buffer& fragment, int length, int dim, Location where) {
+  Builder& builder = Builder::current();
+  const int splits = builder.kernel.splits;
+  const Buffer tile = Region(fragment).buffer;
+  if (tile->space != ir::Space::fragment)
+    refuse(where, "scatter_splits takes a float32 fragment, which {} is not", tile->name);
+  const int rank = tile.rank();
+  if (dim < -rank || dim >= rank)
+    refuse(where, "{} has {} axes, so dim must be {} to {}, got {}", tile->name, rank, -rank, rank - 1, dim);
+  ir::SumSplits sum{.fragment = tile, .axis = dim < 0 ? dim + rank : dim, .length = length};
+  const int extent = ir::tile_shape(tile)[sum.axis];
+  if (length < microtile::ceildiv(extent, splits)) {
+    refuse(where, "parts of {} cut the {} indices of {} into more than its {} splits: use a length of {}",
+           length, extent, tile->name, splits, microtile::ceildiv(extent, splits));
+  }
+  if (length >= extent) return {sum_splits(fragment, where)};
+
+  for (int start = 0; start < extent; start += length)
+    sum.holds.push_back(ir::variable("holds_part", {0, 1}, DType::boolean));
+  builder.add({sum, where}, "scatter_splits");
+  for (int part = 0; part < sum.parts(); ++part) {
+    builder.add({ir::Let{sum.holds[part], builder.kernel.split_index == splits - sum.parts() + part}, where},
+                "scatter_splits");
+  }
+  return sum.holds;
+}
+
 }  // namespace microtile::language

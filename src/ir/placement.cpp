@@ -68,4 +68,20 @@ std::optional<ReducedRuns> split_runs(const RegisterLayout& source, const Reduce
   return runs;
 }
 
+std::vector<RegisterSet> part_registers(const RegisterLayout& layout, const SumSplits& sum) {
+  const int all = layout.num_registers();
+  if (sum.parts() == 1) return {{all, 0, all, all}};
+  const Digit& top = layout.axes[sum.axis].back();
+  const int weight = layout.shape()[sum.axis] / top.extent;
+  if (top.kind != Digit::Kind::reg || sum.length % weight != 0) return {};
+  const auto used = static_cast<int>(ceildiv(tile_shape(sum.fragment)[sum.axis], weight));
+  std::vector<RegisterSet> parts;
+  for (int first = 0; first < used; first += sum.length / weight) {
+    const int values = std::min(sum.length / weight, used - first);
+    parts.push_back(
+        {all / top.extent * values, first * top.stride, values * top.stride, top.extent * top.stride});
+  }
+  return parts;
+}
+
 }  // namespace microtile::ir

@@ -25,4 +25,17 @@ struct ReducedRuns {
 /// Absent if runs cut across a digit.
 std::optional<ReducedRuns> split_runs(const RegisterLayout& source, const Reduce& reduce, int warp);
 
+/// Some of a fragment's registers: runs of `run`, which start `period` apart from `first` on.
+struct RegisterSet {
+  int count;
+  int first;
+  int run;
+  int period;
+
+  Expr at(const Expr& index) const { return index / run * period + index % run + first; }
+};
+/// The registers of each part of a sum, of which the first has the most. Empty unless they are the same in
+/// all threads.
+std::vector<RegisterSet> part_registers(const RegisterLayout& layout, const SumSplits& sum);
+
 }  // namespace microtile::ir

@@ -156,7 +156,11 @@ class Printer {
                        mma.instruction ? std::string_view(mma.instruction->name) : name(mma.precision),
                        mma.swapped ? ", swapped" : "");
   }
-  std::string describe(const SumSplits& sum) { return "sum_splits " + text(sum.fragment); }
+  std::string describe(const SumSplits& sum) {
+    if (sum.parts() == 1) return "sum_splits " + text(sum.fragment);
+    return fmt::format("scatter_splits {} in parts of {} along axis {}", text(sum.fragment), sum.length,
+                       sum.axis);
+  }
   std::string describe(const Let& let) {
     return fmt::format("let {} = {}", text(let.variable), text(let.value));
   }

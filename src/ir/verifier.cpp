@@ -308,8 +308,8 @@ class Verifier {
 
   void check_node(const SumSplits& sum) const {
     if (sum.fragment->space != Space::fragment || sum.fragment->type != DType::float32)
-      refuse(where_, "sum_splits takes a float32 fragment, which {} is not", sum.fragment->name);
-    if (depth_ > 0) refuse(where_, "sum_splits may not stand in a loop or under a condition");
+      refuse(where_, "a sum over splits takes a float32 fragment, which {} is not", sum.fragment->name);
+    if (depth_ > 0) refuse(where_, "a sum over splits may not stand in a loop or under a condition");
   }
 
   void check_node(const Let& let) { scope_[let.variable.get()] = range_of(let.value); }

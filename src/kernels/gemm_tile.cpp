@@ -17,10 +17,25 @@ using Axis = GemmTiles::Axis;
 
 /// Tiles are walked in bands of about this many rows, so that the operands of one wave stay in cache.
 constexpr int kBandRows = 2048;
+/// Matrix instructions give each thread sums in every run of this many indices along one axis, and spread a
+/// tile's rows over threads only if it has the second many.
+constexpr int kShareUnit = 8;
+constexpr int kSpreadRows = 64;
 
 struct Place : TilePlace {
   /// The rows before this belong to another tile.
   Expr first_own_row;
+};
+
+/// A box of a tile's sums.
+struct Share {
+  Buffer acc;
+  int row;
+  int column;
+  int rows;
+  int columns;
+
+  T::Element operator()(const Expr& i, const Expr& j) const { return acc(i + row, j + column); }
 };
 
 /// What the epilogue needs for each row or column of a tile. Any may be absent.
@@ -86,8 +101,32 @@ struct Tracer : GemmTile {
         for (const Expr& k : T::Serial(0, tiles.k, sum_k)) multiply(k);
       }
     }
-    if (const T::If has_total{tiles.splits_along(Axis::k) > 1 ? T::sum_splits(acc) : Expr(1)})
-      finish(acc, at, vectors);
+    if (tiles.splits_along(Axis::k) == 1) return finish({acc, 0, 0, tiles.m, tiles.n}, at, vectors);
+    finish_in_shares(acc, at, vectors);
+  }
+
+  /// Whether `a` is the operand that threads share out, so that each has sums in few rows and all columns.
+  bool spreads_rows() const {
+    const bool is_b_direct =
+        b.dtype() == DType::bfloat16 || (b.dtype() == a.dtype() && b.dtype() == DType::float16);
+    return is_b_direct && tiles.m >= kSpreadRows;
+  }
+
+  /// Each split finishes a share of the tile, in which all its threads have sums.
+  void finish_in_shares(const Buffer& acc, const Place& at, const Vectors& vectors) const {
+    const int dim = spreads_rows() ? 1 : 0;
+    const int extent = dim == 0 ? tiles.m : tiles.n;
+    const int block = out.dtype().is_scaled() ? out.dtype().format().block : 1;
+    const int unit = std::max({kShareUnit, dim == 1 ? block : 1, dim == 1 ? tiles.store_n : 1});
+    const auto length = static_cast<int>(round_up(ceildiv(extent, tiles.splits), unit));
+    int start = 0;
+    for (const Expr& holds : T::scatter_splits(acc, length, dim)) {
+      const T::If is_held(holds);
+      const int size = std::min(length, extent - start);
+      finish(dim == 0 ? Share{acc, start, 0, size, tiles.n} : Share{acc, 0, start, tiles.m, size}, at,
+             vectors);
+      start += length;
+    }
   }
 
   std::vector<Expr> bias_origin(const Place& at) const {
@@ -101,51 +140,52 @@ struct Tracer : GemmTile {
     return tiles.backs_up ? T::if_then_else(row >= at.first_own_row, below_end, -1) : below_end;
   }
 
-  void finish(const Buffer& acc, const Place& at, const Vectors& vectors) const {
-    for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n})) {
-      const Expr row = at.row + i;
-      const Expr column = at.column + j;
+  void finish(const Share& sums, Place at, const Vectors& vectors) const {
+    at.row = at.row + sums.row;
+    at.column = at.column + sums.column;
+    for (const auto& [i, j] : T::Parallel({sums.rows, sums.columns})) {
       // The factors meet first: either alone could take the sum out of float32's range.
       Expr factor = 1.0F;
-      if (a_factor) factor = factor * vectors.a_factors(i);
-      if (b_factor) factor = factor * vectors.b_factors(j);
-      Expr value = acc(i, j) * factor;
-      if (bias) value = value + vectors.biases(j);
+      if (a_factor) factor = factor * vectors.a_factors(i + sums.row);
+      if (b_factor) factor = factor * vectors.b_factors(j + sums.column);
+      Expr value = sums(i, j) * factor;
+      if (bias) value = value + vectors.biases(j + sums.column);
       value = unless_blank(at, activate(activation, value));
       // Another block may be writing the rows that are not this one's.
-      if (accumulate) value = value + out(at.batch, own_row(at, row), column);
-      acc(i, j) = value;
+      if (accumulate) value = value + out(at.batch, own_row(at, at.row + i), at.column + j);
+      sums(i, j) = value;
     }
-    store(acc, at);
+    store(sums, at);
   }
 
-  void store(const Buffer& acc, const Place& at) const {
+  void store(const Share& sums, const Place& at) const {
     const T::Region destination = out.at({at.batch, at.row, at.column});
-    const auto own_part = [&](const Buffer& tile) {
-      return at.end_row.defined() ? tile[{{0, T::min(at.end_row - at.row, tiles.m)}}] : T::Region(tile);
+    const T::Region source = sums.acc.slice({sums.row, sums.column}, {sums.rows, sums.columns});
+    const auto own_part = [&](const T::Region& tile) {
+      return at.end_row.defined() ? tile[{{0, T::min(at.end_row - at.row, sums.rows)}}] : tile;
     };
     if (out.dtype().is_scaled()) {
       // A block of the accumulator may be spread over several warps.
-      const Buffer gathered = T::alloc_shared({tiles.m, tiles.n}, DType::float32, "gathered");
-      T::copy(acc, gathered);
+      const Buffer gathered = T::alloc_shared(source.shape, DType::float32, "gathered");
+      T::copy(source, gathered);
       return T::quantize(own_part(gathered), destination);
     }
     if (tiles.backs_up) {
       // Unlike a row past the edge, a condition leaves the addresses evenly spaced.
-      for (const auto& [i, j] : T::Parallel({tiles.m, tiles.n})) {
+      for (const auto& [i, j] : T::Parallel({sums.rows, sums.columns})) {
         const T::If is_own(i >= at.first_own_row - at.row);
-        out(at.batch, at.row + i, at.column + j) = acc(i, j);
+        out(at.batch, at.row + i, at.column + j) = sums(i, j);
       }
       return;
     }
-    if (tiles.store_n == 0) return T::copy(own_part(acc), destination);
+    if (tiles.store_n == 0) return T::copy(own_part(source), destination);
     // One fills while the other drains.
-    const std::vector<int> shape = {tiles.m, tiles.store_n};
+    const std::vector<int> shape = {sums.rows, tiles.store_n};
     const std::array strips = {T::alloc_shared(shape, out.dtype(), "strip"),
                                T::alloc_shared(shape, out.dtype(), "strip")};
-    for (int column = 0; column < tiles.n; column += tiles.store_n) {
+    for (int column = 0; column < sums.columns; column += tiles.store_n) {
       const Buffer& strip = strips[column / tiles.store_n % 2];
-      T::copy(acc.at({0, column}), strip);
+      T::copy(sums.acc.at({sums.row, sums.column + column}), strip);
       // The copy engine stores only to origins that are known not to be negative.
       T::copy(strip, out.at({T::max(at.batch, 0), T::max(at.row, 0), T::max(at.column, 0) + column}));
     }

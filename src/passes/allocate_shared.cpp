@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/diagnostic.hpp"
+#include "ir/placement.hpp"
 #include "passes/passes.hpp"
 #include "passes/shared_memory.hpp"
 
@@ -124,14 +125,15 @@ class Allocator {
   int mailboxes_ = 0;
 };
 
-/// Gives each sum over splits room for the fragments of all splits but the last.
+/// Gives each sum over splits room for the other splits' terms of one part.
 Block with_mailboxes(Block body, const Kernel& kernel) {
   return rewrite(std::move(body), [&](Stmt stmt) -> Block {
     if (auto* sum = stmt.as<SumSplits>()) {
       const auto layout = kernel.register_layouts.find(sum->fragment.get());
       if (layout == kernel.register_layouts.end())
         refuse(stmt.where, "{} is never written", sum->fragment->name);
-      const int words = (kernel.splits - 1) * static_cast<int>(round_up(layout->second.num_registers(), 4));
+      const int registers = part_registers(layout->second, *sum).front().count;
+      const int words = (kernel.splits - 1) * static_cast<int>(round_up(registers, 4));
       sum->mailbox =
           make_tile("mailbox", DType::float32, Space::shared, {words * layout->second.thread_span()});
     }

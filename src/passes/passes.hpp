@@ -34,6 +34,10 @@ ir::Kernel widen_loads(ir::Kernel kernel, const CopyPredicate& is_bulk, int piec
 /// into channels. The load role gets the copies that `is_bulk` accepts.
 ir::Kernel split_roles(ir::Kernel kernel, const CopyPredicate& is_bulk);
 
+/// Leaves all the parts of a sum over splits to the last, unless its fragment has a layout in which each part
+/// has registers of its own.
+ir::Kernel gather_sums(ir::Kernel kernel);
+
 /// Runs the splits of a block one after another, for targets whose blocks cannot work together.
 ir::Kernel serialize_splits(ir::Kernel kernel);
 

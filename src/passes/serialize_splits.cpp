@@ -29,6 +29,7 @@ Block running_sum(const Buffer& fragment, const Expr& split, int last, Location 
 
 Kernel serialize_splits(Kernel kernel) {
   if (kernel.splits == 1) return kernel;
+  kernel = gather_sums(std::move(kernel));
   const int splits = std::exchange(kernel.splits, 1);
   const Expr split = std::exchange(kernel.split_index, variable("split", {0, 0}));
   Block body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {

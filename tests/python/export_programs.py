@@ -37,6 +37,11 @@ def products(A, B, Scales, C, Codes):
         T.copy(A[T.split_index() * 64, 0], a)
         T.copy(B[T.split_index() * 64, 0], b)
         T.gemm(a, b, acc, transpose_A=True, clear_accum=True, precision="highest")
+        again = T.alloc_fragment((64, 32), T.float32)
+        T.copy(acc, again)
+        for part, holds in enumerate(T.scatter_splits(again, 16, dim=1)):
+            with T.If(holds):
+                T.copy(again[:, part * 16 : part * 16 + 16], C[0, part * 16], atomic_add=True)
         with T.If(T.sum_splits(acc)):
             T.copy(acc, C[0, 0], scale=Scales, relu=True, atomic_add=True)
             for r, c in T.Parallel(4, 32):

@@ -61,6 +61,18 @@ def sum_splits(fragment: Buffer) -> Expr:
     return Expr(builder().sum_splits(fragment._unwrap_buffer()))
 
 
+def scatter_splits(fragment: Buffer, length: int, dim: int = 0) -> list[Expr]:
+    """As `sum_splits`, but lets the splits share out the totals, and so the work that follows.
+
+    The fragment is cut along `dim` into parts of `length` indices, at most one for each split; the last may
+    be shorter. Returns for each part whether this split holds its totals. A split may hold several.
+    """
+    if not isinstance(fragment, Buffer):
+        raise TypeError(f"T.scatter_splits takes a whole fragment, got {fragment!r}")
+    arguments = fragment._unwrap_buffer(), static_int(length, "length"), static_int(dim, "dim")
+    return [Expr(holds) for holds in builder().scatter_splits(*arguments)]
+
+
 def num_cores() -> Expr:
     """How many blocks the device runs side by side: its multiprocessors or its threads."""
     return Expr(builder().num_cores())

@@ -42,6 +42,7 @@ Block prepare_mma(Stmt stmt) {
 }  // namespace
 
 Kernel prepare(Kernel kernel) {
+  kernel = passes::gather_sums(std::move(kernel));
   kernel = passes::split_scaled_copies(passes::fill_missing_layers(std::move(kernel)));
   kernel.body = rewrite(std::move(kernel.body), [](Stmt stmt) -> Block {
     if (stmt.as<Copy>() != nullptr) return prepare_copy(stmt);

@@ -36,6 +36,7 @@ Module generate(const Architecture& architecture, ir::Kernel kernel, const PassO
   if (architecture.multicasts) run("multicast_loads", passes::multicast_loads);
   run("expand_copies", passes::expand_copies, fits_tma);
   run("infer_layouts", passes::infer_layouts);
+  run("gather_sums", passes::gather_sums);
   run("stage_vectors", passes::stage_vectors);
   run("exchange_fragments", passes::exchange_fragments, kWarpSize);
   run("guard_indices", passes::guard_indices);

@@ -1,9 +1,8 @@
-// Everything that completes on a barrier in shared memory: channels, and sums over a cluster.
+// The barriers in shared memory, and the signals of channels.
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "passes/shared_memory.hpp"
 #include "targets/cuda/codegen/barriers.hpp"
 #include "targets/cuda/codegen/emitter.hpp"
 
@@ -35,18 +34,6 @@ std::string empty_barrier(Emitter& emitter, std::size_t channel, const Expr& slo
                       slot + emitter.kernel.rings[emitter.kernel.channels[channel].ring].stages);
 }
 
-/// The receiver waits until its mailbox is full, and the senders, if they have to, until it is vacant.
-enum class Mailbox : std::uint8_t { full, vacant };
-
-std::string mailbox_barrier(Emitter& emitter, int mailbox, Mailbox state) {
-  return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + 2 * mailbox +
-                              static_cast<int>(state));
-}
-
-bool shares_memory(const Kernel& kernel, const Buffer& tile) {
-  return passes::Overlaps(kernel).with_overwritten({tile}).size() > 1;
-}
-
 /// A staging thread arrives once for its stores and once for its asynchronous copies.
 int commits(const Emitter& emitter, const Channel& channel) {
   int count = 0;
@@ -59,11 +46,6 @@ int releases(const Emitter& emitter, const Channel& channel) {
   int threads = 0;
   for (const Role role : channel.readers) threads += emitter.threads_of(role);
   return threads + (channel.spans_splits ? (emitter.kernel.splits - 1) * threads / kWarpSize : 0);
-}
-
-bool has_multicast(const Kernel& kernel) {
-  return std::any_of(kernel.channels.begin(), kernel.channels.end(),
-                     [](const Channel& channel) { return channel.spans_splits; });
 }
 
 std::vector<Buffer> written_by(const Kernel& kernel, const Channel& channel, Role role) {
@@ -118,6 +100,15 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
 
 }  // namespace
 
+bool has_multicast(const Kernel& kernel) {
+  return std::any_of(kernel.channels.begin(), kernel.channels.end(),
+                     [](const Channel& channel) { return channel.spans_splits; });
+}
+
+std::string barrier_after_channels(Emitter& emitter, int index) {
+  return barrier(emitter, first_barrier(emitter.kernel, emitter.kernel.channels.size()) + index);
+}
+
 std::string describe_barrier(const Kernel& kernel, std::int64_t offset) {
   if (offset < kernel.barrier_offset || offset >= kernel.shared_bytes)
     return fmt::format("the barrier at byte {}", offset);
@@ -162,11 +153,11 @@ void emit_last_lap(Emitter& emitter) {
 void emit_barrier_setup(Emitter& emitter) {
   Source& out = emitter.out;
   const Kernel& kernel = emitter.kernel;
-  std::vector<Buffer> mailboxes;
+  std::vector<SumSplits> sums;
   walk(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* sum = stmt.as<SumSplits>()) mailboxes.push_back(sum->mailbox);
+    if (const auto* sum = stmt.as<SumSplits>()) sums.push_back(*sum);
   });
-  if (kernel.channels.empty() && mailboxes.empty()) return;
+  if (kernel.channels.empty() && sums.empty()) return;
   // A thread initialises barriers one after another, so each warp takes some.
   out.open("if (mt::elect())");
   if (const int count = first_barrier(kernel, kernel.channels.size()); count > 0) {
@@ -186,24 +177,14 @@ void emit_barrier_setup(Emitter& emitter) {
                out.text(out.verbatim("warp") + first), count, barrier(emitter, number), out.text(arrivals));
     });
   }
-  for (int mailbox = 0; mailbox < std::ssize(mailboxes); ++mailbox) {
-    out.open(fmt::format("if (warp == {})", emitter.report.threads / kWarpSize - 1));
-    const std::string full = mailbox_barrier(emitter, mailbox, Mailbox::full);
-    out.line("mt::barrier_init({}, 1);", full);
-    out.line("mt::arrive_expecting({}, {});", full, emitter.shared_layout(mailboxes[mailbox]).bytes());
-    if (shares_memory(kernel, mailboxes[mailbox])) {
-      out.line("mt::barrier_init({}, {});", mailbox_barrier(emitter, mailbox, Mailbox::vacant),
-               kernel.threads / kWarpSize);
-    }
-    out.close();
-  }
+  for (int index = 0; index < std::ssize(sums); ++index) emit_mailbox_setup(emitter, sums[index], index);
   // The copy engine and other blocks see a barrier only after this fence.
-  if (emitter.has_role(Role::load) || !mailboxes.empty()) out.line("mt::publish_barriers();");
+  if (emitter.has_role(Role::load) || !sums.empty()) out.line("mt::publish_barriers();");
   out.close();
   emit_missing_rows(emitter);
   // Where the cluster's barrier comes before the first use of any other, it serves for the block's.
   if (!kernel.channels.empty() && !has_multicast(kernel)) out.line("__syncthreads();");
-  if (!mailboxes.empty() || has_multicast(kernel)) out.line("mt::cluster_arrive();");
+  if (!sums.empty() || has_multicast(kernel)) out.line("mt::cluster_arrive();");
   if (has_multicast(kernel)) out.line("mt::cluster_wait();");
 }
 
@@ -238,55 +219,6 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
       return;
     }
   }
-}
-
-void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
-  Source& out = emitter.out;
-  const std::string& values = out.name(sum.fragment);
-  const int last = emitter.kernel.splits - 1;
-  const int registers = emitter.register_layout(sum.fragment).num_registers();
-  const SharedLayout& mailbox = emitter.shared_layout(sum.mailbox);
-  // The threads after these hold copies.
-  const int holders = emitter.register_layout(sum.fragment).thread_span();
-  const Expr holder = holders < emitter.num_threads ? emitter.thread % holders : emitter.thread;
-  const auto place = [&](const Expr& sender, const Expr& reg) {
-    return out.text(sender * (mailbox.bytes() / last) + (reg * holders + holder * 4) * 4 + mailbox.offset);
-  };
-  const std::string arrived = mailbox_barrier(emitter, emitter.mailboxes, Mailbox::full);
-  const std::string vacant = mailbox_barrier(emitter, emitter.mailboxes, Mailbox::vacant);
-  const bool is_occupied = shares_memory(emitter.kernel, sum.mailbox);
-  const auto for_each_word = [&](const Expr& reg, std::string_view statement) {
-    out.line("UNROLL for (int e = 0; e < 4; ++e) if ({} + e < {}) {}", out.text(reg), registers, statement);
-  };
-
-  // The receiver's barrier is ready once the whole cluster has arrived.
-  if (emitter.mailboxes++ == 0 && !has_multicast(emitter.kernel)) out.line("mt::cluster_wait();");
-  out.open(fmt::format("if ({})", out.text(emitter.kernel.split_index < last)));
-  if (is_occupied) out.line("mt::wait({}, 0);", vacant);
-  if (holders < emitter.num_threads) out.open(fmt::format("if (thread < {})", holders));
-  out.unroll("reg", registers, 4, [&](const Expr& reg) {
-    out.line("mt::Run<float, 4> partial;");
-    for_each_word(reg, fmt::format("partial.set(e, {}[{} + e]);", values, out.text(reg)));
-    out.line("mt::send(mt::in_block(shared_start + {0}, {1}), partial, mt::in_block({2}, {1}));",
-             place(emitter.kernel.split_index, reg), last, arrived);
-  });
-  if (holders < emitter.num_threads) out.close();
-  out.reopen("else");
-  if (is_occupied) out.line("mt::arrive_in_other_blocks<{}>({}, {}, true);", last + 1, vacant, last);
-  out.line("mt::wait({}, 0);", arrived);
-  out.unroll("reg", registers, 4, [&](const Expr& reg) {
-    out.line("float total[4];");
-    out.unroll("sender", last, 1, [&](const Expr& sender) {
-      out.line("mt::Run<float, 4> received;");
-      out.line("mt::load_shared<16>(received, 0, shared + {});", place(sender, reg));
-      for_each_word(
-          reg, fmt::format("total[e] = {} == 0 ? received[e] : total[e] + received[e];", out.text(sender)));
-    });
-    for_each_word(reg, fmt::format("{}[{} + e] += total[e];", values, out.text(reg)));
-  });
-  out.close();
-  emitter.describe(fmt::format("{}: summed in order over a cluster of {}, through shared memory",
-                               sum.fragment->name, last + 1));
 }
 
 }  // namespace microtile::cuda

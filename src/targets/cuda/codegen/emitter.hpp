@@ -79,6 +79,11 @@ void emit_advance(Emitter& emitter, int ring);
 /// Keeps the block alive until other splits have stopped signalling its barriers.
 void emit_last_lap(Emitter& emitter);
 void emit_signal(Emitter& emitter, const ir::Signal& signal);
+bool has_multicast(const ir::Kernel& kernel);
+std::string barrier_after_channels(Emitter& emitter, int index);
+
+/// Initialises the barriers of the kernel's sum number `index`, in a thread that each warp has elected.
+void emit_mailbox_setup(Emitter& emitter, const ir::SumSplits& sum, int index);
 void emit_sum_splits(Emitter& emitter, const ir::SumSplits& sum);
 
 }  // namespace microtile::cuda
