@@ -29,7 +29,11 @@ struct Argument {
   Argument(const Operand& operand);
   template <class Value>
   Argument(const std::optional<Value>& operand) : Argument(operand ? Argument(*operand) : std::nullopt) {}
-  Argument(std::string_view name, Argument unnamed);
+  /// `unnamed` is anything that makes an Argument.
+  template <class Value>
+  Argument(std::string_view name, Value&& unnamed) : Argument(std::forward<Value>(unnamed)) {
+    this->name = name;
+  }
 
   /// Absent if the argument was left out.
   std::optional<Device> device() const;

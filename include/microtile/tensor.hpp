@@ -8,11 +8,12 @@
 #include <variant>
 #include <vector>
 
+#include "microtile/small_vector.hpp"
 #include "microtile/types.hpp"
 
 namespace microtile {
 
-using Shape = std::vector<std::int64_t>;
+using Shape = SmallVector<std::int64_t, 4>;
 
 struct Device {
   enum class Kind : std::uint8_t { cpu, cuda, hip };

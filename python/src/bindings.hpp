@@ -21,6 +21,9 @@ namespace microtile::language {
 class Buffer;
 }
 
+template <>
+struct nanobind::detail::type_caster<microtile::Shape> : list_caster<microtile::Shape, std::int64_t> {};
+
 namespace microtile::python {
 
 namespace nb = nanobind;

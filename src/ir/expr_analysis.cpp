@@ -1,9 +1,9 @@
 // Questions about expressions, and substitution.
 #include <algorithm>
 #include <bit>
-#include <stdexcept>
 #include <unordered_set>
 
+#include "ir/evaluate.hpp"
 #include "ir/expr.hpp"
 
 namespace microtile::ir {
@@ -102,19 +102,8 @@ int count_loads(const Expr& expr) {
 Expr substitute(const Expr& expr, Substitution replacements) { return replace(expr, replacements); }
 
 std::int64_t evaluate(const Expr& expr, const Bindings& bindings) {
-  const auto of = [&](int arg) { return evaluate(expr->args[arg], bindings); };
-  if (is_real(expr.dtype()) || expr->op == Op::load)
-    throw std::logic_error("not a closed integer expression");
-  switch (expr->op) {
-    case Op::constant: return expr->integer;
-    case Op::variable: return bindings.at(expr.get());
-    case Op::cast:
-    case Op::reinterpret: return wrap(expr.dtype(), of(0));
-    case Op::within: return of(0);
-    case Op::select: return of(0) != 0 ? of(1) : of(2);
-    case Op::logical_not: return of(0) == 0;
-    default: return wrap(expr.dtype(), apply(expr->op, of(0), of(1)));
-  }
+  if (expr->op == Op::variable && !is_real(expr.dtype())) return bindings.at(expr.get());
+  return evaluate_node(*expr.get(), [&](int arg) { return evaluate(expr->args[arg], bindings); });
 }
 
 }  // namespace microtile::ir

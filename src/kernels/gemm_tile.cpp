@@ -1,6 +1,6 @@
 #include "kernels/gemm_tile.hpp"
 
-#include <fmt/format.h>
+#include <fmt/compile.h>
 
 #include <algorithm>
 #include <array>
@@ -195,16 +195,18 @@ struct Tracer : GemmTile {
 }  // namespace
 
 std::string TileRecipe::describe() const {
-  std::string text = fmt::format("tile={}x{}x{} precision={}", tiles.m, tiles.n, tiles.k, name(precision));
+  // Every launch comes here, so the formats are parsed beforehand.
+  std::string text =
+      fmt::format(FMT_COMPILE("tile={}x{}x{} precision={}"), tiles.m, tiles.n, tiles.k, name(precision));
   if (tiles.splits > 1)
-    text += fmt::format(" split_{}={}", "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
-  if (tiles.sum_k > 0) text += fmt::format(" sum_k={}", tiles.sum_k);
-  if (tiles.store_n > 0) text += fmt::format(" store_n={}", tiles.store_n);
-  if (tiles.stages > 0) text += fmt::format(" stages={}", tiles.stages);
-  if (tiles.threads > 0) text += fmt::format(" threads={}", tiles.threads);
+    text += fmt::format(FMT_COMPILE(" split_{}={}"), "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
+  if (tiles.sum_k > 0) text += fmt::format(FMT_COMPILE(" sum_k={}"), tiles.sum_k);
+  if (tiles.store_n > 0) text += fmt::format(FMT_COMPILE(" store_n={}"), tiles.store_n);
+  if (tiles.stages > 0) text += fmt::format(FMT_COMPILE(" stages={}"), tiles.stages);
+  if (tiles.threads > 0) text += fmt::format(FMT_COMPILE(" threads={}"), tiles.threads);
   if (tiles.persistent) text += " persistent";
   if (tiles.backs_up) text += " backs_up";
-  if (activation != Activation::none) text += fmt::format(" activation={}", name(activation));
+  if (activation != Activation::none) text += fmt::format(FMT_COMPILE(" activation={}"), name(activation));
   if (accumulate) text += " accumulate";
   return text;
 }

@@ -26,8 +26,10 @@ Array unknown_array(void* data, DType dtype, std::span<const std::int64_t> shape
     reject("a kernel's argument has at most {} axes, got {}", ir::kMaxRank, shape.size());
   }
   Array array{{.dtype = dtype, .rank = static_cast<int>(shape.size())}, {.data = data}};
-  std::copy(shape.begin(), shape.end(), array.ref.shape.begin());
-  array.signature.huge = *std::max_element(array.ref.shape.begin(), array.ref.shape.end()) >= kHugeExtent;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    array.ref.shape[axis] = shape[axis];
+    array.signature.huge |= shape[axis] >= kHugeExtent;
+  }
   return array;
 }
 
@@ -49,6 +51,7 @@ Array strided_array(const Tensor& memory, DType dtype, const Shape& shape) {
   signature.unit_axis = find_unit_axis(memory, bits < 8);
   signature.whole_bytes = bits >= 8 || shape.back() * bits % 8 == 0;
 
+  const int unit = unit_bytes(dtype);
   // The lowest set bit of `offsets` is the largest power of two that divides them all.
   auto offsets = reinterpret_cast<std::uintptr_t>(memory.data()) | kVectorBytes;
   for (int axis = 0; axis < signature.rank; ++axis) {
@@ -56,7 +59,7 @@ Array strided_array(const Tensor& memory, DType dtype, const Shape& shape) {
     const bool is_unit = axis == signature.unit_axis;
     const std::int64_t stride = extent > 1 ? memory.strides()[axis] : 0;
     array.ref.strides[axis] = is_unit ? 1 : stride;
-    offsets |= static_cast<std::uintptr_t>(is_unit ? extent : stride) * unit_bytes(dtype);
+    offsets |= static_cast<std::uintptr_t>(is_unit ? extent : stride) * unit;
     if (extent == 0 || (extent > 1 && stride <= 0)) signature.ascending = false;
   }
   signature.alignment = signature.whole_bytes ? 1 << std::countr_zero(offsets) : 1;
@@ -142,7 +145,7 @@ int useful_alignment(const ir::ArraySignature& signature, Target target) {
 /// Adds one argument's arrays to a launch.
 struct Binder {
   ArgumentSignature& signature;
-  std::vector<ir::ArrayRef>& arrays;
+  decltype(BoundArguments::arrays)& arrays;
   Target target;
 
   void operator()(std::monostate /*left_out*/) const {}
@@ -217,11 +220,10 @@ std::string describe(const ir::ArraySignature& array) {
 
 BoundArguments bind_arguments(std::span<const Argument> arguments, Target target) {
   BoundArguments bound;
-  bound.signature.reserve(arguments.size());
-  bound.arrays.reserve(arguments.size() + 4);
+  bound.signature.resize(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     try {
-      std::visit(Binder{bound.signature.emplace_back(), bound.arrays, target}, arguments[index].value);
+      std::visit(Binder{bound.signature[index], bound.arrays, target}, arguments[index].value);
     } catch (const ValueError& error) {
       reject("{}: {}", name_of(arguments, index), error.what());
     }
@@ -264,6 +266,11 @@ std::optional<Device> common_device(std::string_view kernel, std::span<const Arg
   return std::nullopt;
 }
 
+bool ArgumentSignature::operator==(const ArgumentSignature& other) const {
+  return format == other.format && num_arrays == other.num_arrays && turned == other.turned &&
+         std::equal(arrays.begin(), arrays.begin() + num_arrays, other.arrays.begin());
+}
+
 std::string to_string(const ArgumentSignature& signature) {
   if (signature.num_arrays == 0) return "nothing";
   if (signature.format == nullptr) return describe(signature.arrays[0]);
@@ -280,11 +287,9 @@ Argument::Argument(std::nullopt_t /*left_out*/) {}
 Argument::Argument(Tensor tensor) : value(std::move(tensor)) {}
 Argument::Argument(ScaledTensor tensor) : value(std::move(tensor)) {}
 Argument::Argument(Fractal matrix) : value(std::move(matrix)) {}
-Argument::Argument(std::string_view name, Argument unnamed) : name(name), value(std::move(unnamed.value)) {}
 
-Argument::Argument(const Operand& operand) {
-  std::visit([this](const auto& tensor) { value = tensor; }, operand);
-}
+Argument::Argument(const Operand& operand)
+    : value(std::visit([](const auto& tensor) { return decltype(value)(tensor); }, operand)) {}
 
 std::optional<Device> Argument::device() const {
   if (const auto* dense = std::get_if<Tensor>(&value)) return dense->device();

@@ -3,7 +3,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "ir/buffer.hpp"
 #include "microtile/kernel.hpp"
@@ -20,13 +19,13 @@ struct ArgumentSignature {
   bool turned = false;
   std::array<ir::ArraySignature, 3> arrays;
 
-  bool operator==(const ArgumentSignature&) const = default;
+  bool operator==(const ArgumentSignature& other) const;
 };
 
 /// A call's arguments, split into what its kernel is compiled for and what that is launched with.
 struct BoundArguments {
-  std::vector<ArgumentSignature> signature;
-  std::vector<ir::ArrayRef> arrays;
+  SmallVector<ArgumentSignature, 12> signature;
+  SmallVector<ir::ArrayRef, 16> arrays;
 };
 
 /// Keeps out of the signature what `target` has no use for, so that it compiles fewer kernels.

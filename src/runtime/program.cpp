@@ -64,7 +64,7 @@ void Program::check_count(const std::string& name, std::size_t expected, std::si
 void Program::launch(const std::vector<Argument>& arguments, std::optional<Target> target,
                      const Context& context) const {
   const Device device = runtime::common_device(state_->definition.name, arguments).value_or(Device::cpu());
-  const Target chosen = target.value_or(default_target(device));
+  const Target chosen = target ? *target : default_target(device);
   runtime::check_target_runs_on(chosen, device);
   const runtime::BoundArguments bound = runtime::bind_arguments(arguments, chosen);
   state_->kernels.find(state_->definition, arguments, bound, chosen)->run(bound.arrays, device, context);

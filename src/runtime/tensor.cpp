@@ -28,7 +28,7 @@ Shape row_major_strides(const Shape& shape) {
 
 std::string to_string(Device device) {
   if (device.kind == Device::Kind::cpu) return "cpu";
-  return fmt::format("{}:{}", device.kind == Device::Kind::cuda ? "cuda" : "hip", device.index);
+  return (device.kind == Device::Kind::cuda ? "cuda:" : "hip:") + std::to_string(device.index);
 }
 
 void check_shape(const Shape& shape) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -32,10 +34,22 @@ class Parameters {
     const void* address(std::span<const ir::ArrayRef> arrays) const;
   };
 
+  /// One node of the grid's expressions, whose operands are earlier steps.
+  struct Step {
+    const ir::ExprNode* node;
+    std::array<int, 3> operands{};
+    /// For a variable other than the core count.
+    std::optional<Parameter> source;
+  };
+
+  int add_step(const ir::Expr& expr);
+
   const ir::Kernel& kernel_;
   std::vector<Parameter> parameters_;
-  /// The few that the grid depends on.
-  std::vector<Parameter> grid_parameters_;
+  /// Each launch evaluates these in order, which takes no table of variables and visits no node twice.
+  std::vector<Step> steps_;
+  /// The steps that give the grid's extents.
+  std::vector<int> extents_;
 };
 
 }  // namespace microtile
