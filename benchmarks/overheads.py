@@ -15,6 +15,7 @@ import torch
 import microtile as mt
 from microtile._bench.gpu import GpuBackend
 from microtile._bench.measure import time_in_turns
+from microtile.torch import Linear
 
 SIZE = 8192
 COPIES = 8
@@ -51,6 +52,8 @@ def host_time(backend: GpuBackend) -> None:
     calls = {
         "gemm(x, w)": partial(mt.gemm, x, w),
         "gemm(x, w, out=out)": partial(mt.gemm, x, w, out=out),
+        "quantize(x)": partial(mt.quantize, x, "mxfp4"),
+        "microtile.torch.Linear": partial(Linear.from_weight(w), x),
         "torch.nn.functional.linear(x, dense)": partial(torch.nn.functional.linear, x, dense),
     }
     for name, call in calls.items():

@@ -85,6 +85,14 @@ def borrow(array: Any, exporter: Any, argument: str, reinterpret: str | None = N
     """Views `array` through `exporter`, which is a DLPack capsule or producer for the same memory."""
 
 @final
+class Exchange:
+    """A framework's DLPack functions in C."""
+    @staticmethod
+    def find(type: object) -> Exchange | None: ...
+    def borrow(self, array: Any, argument: str, reinterpret: str | None) -> Tensor:
+        """`array` must be of the type that these were found on, and writable."""
+
+@final
 class ScaledTensor:
     data: Tensor
     scales: Tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from abc import ABC, abstractmethod
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, TypeAlias
 
 import ml_dtypes
@@ -131,22 +131,28 @@ class Torch(Framework):
         import torch
 
         self._torch = torch
-        self._to_dlpack = torch.utils.dlpack.to_dlpack
+        # Unlike __dlpack__, both ways take tensors that require grad or live on another device than the
+        # current one, and they are several times faster.
+        exchange = _core.Exchange.find(torch.Tensor)
+        self._view = exchange.borrow if exchange else self._view_by_capsule
         self._device = cache(lambda device: torch.device(torch_name(device)))
+        self._dtype = cache(partial(getattr, torch))
+        # Each call would otherwise look for these in a module of thousands of names.
+        self._tensor_type, self._empty = torch.Tensor, torch.empty
+
+    def _view_by_capsule(self, array: Array, argument: str, reinterpret: str | None) -> _core.Tensor:
+        return _core.borrow(array, self._torch.utils.dlpack.to_dlpack(array), argument, reinterpret)
 
     def borrow(self, array: Array, argument: str, element: str | None = None) -> _core.Tensor:
         if array.is_neg():
             array = array.resolve_neg()
         try:
-            # Unlike __dlpack__, this takes tensors that require grad or live on another device than the
-            # current one, and it is several times faster.
-            capsule = self._to_dlpack(array)
+            tensor = self._view(array, argument, element)
         except (BufferError, RuntimeError) as error:
             raise TypeError(
                 f"{argument} is a {array.layout} tensor of {array.dtype} on {array.device}: expected a "
                 "strided tensor on the CPU or a GPU"
             ) from error
-        tensor = _core.borrow(array, capsule, argument, element)
         # DLPack does not notice a storage that was freed, or that a wrapper or a fake tensor never had.
         if tensor.address == array.storage_offset() * array.itemsize and array.numel():
             raise ValueError(
@@ -178,7 +184,7 @@ class Torch(Framework):
 
     def export(self, tensor: _core.Tensor) -> Array:
         base = tensor.base
-        is_native = isinstance(base, self._torch.Tensor)
+        is_native = isinstance(base, self._tensor_type)
         if is_native and tensor.is_whole:
             return base
         if 0 in tensor.shape:
@@ -202,9 +208,8 @@ class Torch(Framework):
         self._torch.autograd.graph.increment_version(array)
 
     def _allocate(self, shape: tuple[int, ...], dtype: str, device: str) -> Array:
-        # PyTorch parses separate sizes a microsecond sooner than a tuple.
-        sizes = shape or [()]
-        return self._torch.empty(*sizes, dtype=getattr(self._torch, dtype), device=self._device(device))
+        # PyTorch parses a tuple a microsecond sooner by keyword than by position.
+        return self._empty(size=shape, dtype=self._dtype(dtype), device=self._device(device))
 
 
 class Foreign(Framework):

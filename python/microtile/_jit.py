@@ -76,8 +76,10 @@ class JitFunction:
     ) -> tuple[tuple[str, ...], tuple[Any, ...], dict[str, Any]]:
         """The names and values of the positional parameters, and the keyword-only ones."""
         # Signature.bind takes longer than all the rest of a call.
-        if len(args) == len(self._positional) and self._required <= kwargs.keys() <= self._keywords.keys():
-            return self._positional, args, self._keywords | kwargs
+        keywords = self._keywords | kwargs
+        is_plain = len(args) == len(self._positional) and len(keywords) == len(self._keywords)
+        if is_plain and self._required.issubset(kwargs):
+            return self._positional, args, keywords
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -100,34 +102,37 @@ class _Call:
     def __init__(self, function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._function = function
         self._all_names, self._args, self.keywords = function._bind(args, kwargs)
-        self._constants: dict[str, Any] = {}
         self._dense: dict[str, tuple[Any, Framework]] = {}
         self._frameworks: list[Framework] = []
-        names, operands = [], []
-        for name, value in zip(self._all_names, self._args, strict=True):
-            if value is None or is_known_array(value) or not is_constant(value):
-                names.append(name)
-                operands.append(self._borrow(value, name))
+        constants, operands = {}, {}
+        for name, value in zip(self._all_names, self._args):  # noqa: B905, as the keyword is slow
+            if is_known_array(value):
+                operands[name] = self._borrow_dense(value, name)
+            elif value is None or isinstance(value, ScaledTensor) or not is_constant(value):
+                operands[name] = self._borrow(value, name)
             else:
-                self._constants[name] = value
-        self._constants |= self.keywords
-        self._names = tuple(names)
-        self.arguments = _core.Arguments(self._names, operands)
+                constants[name] = value
+        self._constants = constants | self.keywords if constants else self.keywords
+        self._names = tuple(operands)
+        self.arguments = _core.Arguments(self._names, [*operands.values()])
         self.key = self._names, key_of_all(self._constants)
 
     def _borrow(self, value: Any, name: str) -> Any:
         if value is None:
             return None
-        if isinstance(value, Fractal):
-            return value._wrap(self._borrow(value.array, name))
         if isinstance(value, ScaledTensor):
             self._frameworks.append(value._framework)
             return value._tensor
+        if isinstance(value, Fractal):
+            return value._wrap(self._borrow(value.array, name))
         if isinstance(value, _TRACED):
             raise TypeError(
                 f"{self._function.__name__} is a kernel and takes arrays, but {name} is {value!r}: kernels "
                 "share code through plain Python functions, without @jit"
             )
+        return self._borrow_dense(value, name)
+
+    def _borrow_dense(self, value: Any, name: str) -> _core.Tensor:
         framework = framework_of(value, name)
         self._frameworks.append(framework)
         self._dense[name] = value, framework
@@ -158,17 +163,18 @@ class _Call:
             )
 
     def launch(self, kernel: _core.CompiledKernel) -> None:
-        outputs = [name for name in kernel.outputs(self.arguments) if name in self._dense]
-        for name in outputs:
-            array, framework = self._dense[name]
-            framework.check_writable(array, self._function.__name__, name)
+        outputs = []
+        for name in kernel.outputs(self.arguments):
+            if name in self._dense:
+                array, framework = self._dense[name]
+                framework.check_writable(array, self._function.__name__, name)
+                outputs.append((array, framework))
         frameworks = self._frameworks
         device = self.arguments.device
         kernel.launch(self.arguments, frameworks[0].caller(device) if frameworks else (0, None))
         for framework in set(frameworks):
             framework.finish(device)
-        for name in outputs:
-            array, framework = self._dense[name]
+        for array, framework in outputs:
             framework.finish_writing(array, device)
 
 

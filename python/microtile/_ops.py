@@ -87,7 +87,7 @@ def gemm(
     call, framework, device = _bind_gemm(
         a, b, bias, activation, out_dtype, out, accumulate, precision, target
     )
-    return _run_into(out, call, framework, device)
+    return _run(call, framework, device, out)
 
 
 def grouped_gemm(
@@ -116,7 +116,7 @@ def grouped_gemm(
         bias: `[E, N]`, or `[N]` for all experts.
     """
     bound = _bind_grouped_gemm(a, b, offsets, bias, activation, out_dtype, out, accumulate, precision, target)
-    return _run_into(out, *bound)
+    return _run(*bound, out)
 
 
 def explain(
@@ -140,21 +140,15 @@ def explain(
     return call.explain()
 
 
-def _run(call: _core.Call[_core.Tensor | _core.ScaledTensor], framework: Framework, device: str) -> Any:
+def _run(
+    call: _core.Call[_core.Tensor | _core.ScaledTensor], framework: Framework, device: str, out: Any = None
+) -> Any:
     result = call.run(framework.caller(device))
     framework.finish(device)
-    if isinstance(result, _core.Tensor):
-        return framework.export(result)
-    return ScaledTensor._adopt(result, framework)
-
-
-def _run_into(
-    out: Any, call: _core.Call[_core.Tensor | _core.ScaledTensor], framework: Framework, device: str
-) -> Any:
     if out is None:
-        return _run(call, framework, device)
-    call.run(framework.caller(device))
-    framework.finish(device)
+        if isinstance(result, _core.Tensor):
+            return framework.export(result)
+        return ScaledTensor._adopt(result, framework)
     if isinstance(out, ScaledTensor):
         out._framework.finish(device)
     else:
@@ -169,15 +163,19 @@ def _operand(value: Any, argument: str) -> tuple[_core.Tensor | _core.ScaledTens
     return framework.borrow(value, argument), framework
 
 
+def _factor(value: Any) -> float | _core.Tensor:
+    if isinstance(value, Real):
+        return float(value)
+    return framework_of(value, "global_scale").keep(value, "global_scale")
+
+
 def _bind_quantize(
     x: Array, format: str, rule: str | None, global_scale: Any, axis: int, target: str | None
 ) -> _Bound:
     framework = framework_of(x, "x")
     tensor = framework.borrow(x, "x")
-    if isinstance(global_scale, Real):
-        global_scale = float(global_scale)
-    elif global_scale is not None:
-        global_scale = framework_of(global_scale, "global_scale").keep(global_scale, "global_scale")
+    if global_scale is not None:
+        global_scale = _factor(global_scale)
     call = _core.quantize(tensor, format, rule, global_scale, integer(axis, "axis", bits=32), target)
     return call, framework, tensor.device
 
@@ -204,10 +202,12 @@ def _bind_gemm(
         bias = framework_of(bias, "bias").borrow(bias, "bias")
     if out_dtype is not None:
         out_dtype = dtype_name(out_dtype, "out_dtype")
-    if out is not None:
-        if not isinstance(out, ScaledTensor):
-            framework_of(out, "out").check_writable(out, "gemm", "out")
-        out, _ = _operand(out, "out")
+    if isinstance(out, ScaledTensor):
+        out = out._tensor
+    elif out is not None:
+        holder = framework_of(out, "out")
+        holder.check_writable(out, "gemm", "out")
+        out = holder.borrow(out, "out")
     call = _core.gemm(a, b, bias, activation, out_dtype, out, bool(accumulate), precision, target)
     return call, framework, a.device
 

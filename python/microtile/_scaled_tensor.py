@@ -70,13 +70,14 @@ class ScaledTensor:
     def _hold(self, tensor: _core.ScaledTensor, framework: Framework) -> None:
         self._tensor = tensor
         self._framework = framework
-        if isinstance(framework, Torch):
+        if type(framework) is Torch:
             # torch.compile can read attributes, but cannot call the C++ that computes them.
             self._arrays, self._description = self._export(), self._describe()
 
     def _export(self) -> list[Array]:
-        parts = self._tensor.data, self._tensor.scales, self._tensor.global_scale
-        return [None if part is None else self._framework.export(part) for part in parts]
+        tensor, export = self._tensor, self._framework.export
+        factor = tensor.global_scale
+        return [export(tensor.data), export(tensor.scales), None if factor is None else export(factor)]
 
     def _describe(self) -> tuple[str, tuple[int, ...], str, int, str]:
         tensor = self._tensor

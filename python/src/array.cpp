@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "exchange.hpp"
 
 namespace microtile::python {
 namespace {
@@ -58,7 +59,7 @@ struct Source {
   /// All of `array`.
   Tensor whole;
   bool read_only = false;
-  /// Invalid for memory that the library asked the framework for.
+  /// Invalid where `array` alone holds the memory.
   nb::ndarray<nb::ro> lease;
 };
 
@@ -71,9 +72,9 @@ struct ReleaseSource {
 };
 
 Tensor view_of(Source source) {
-  const std::shared_ptr<Source> owner(new Source(std::move(source)), ReleaseSource{});
+  std::shared_ptr<Source> owner(new Source(std::move(source)), ReleaseSource{});
   const Tensor& whole = owner->whole;
-  return {whole.data(), whole.dtype(), whole.shape(), whole.strides(), whole.device(), owner};
+  return {whole.data(), whole.dtype(), whole.shape(), whole.strides(), whole.device(), std::move(owner)};
 }
 
 const Source* source_of(const Tensor& tensor) {
@@ -81,17 +82,17 @@ const Source* source_of(const Tensor& tensor) {
   return borrowed ? static_cast<const Source*>(tensor.owner().get()) : nullptr;
 }
 
-Device device_of(const nb::ndarray<nb::ro>& array, std::string_view argument) {
-  switch (array.device_type()) {
+Device device_of(nb::dlpack::device device, std::string_view argument) {
+  switch (device.device_type) {
     case nb::device::cpu::value:
     case nb::device::cuda_host::value:
     case nb::device::rocm_host::value: return Device::cpu();
     case nb::device::cuda::value:
-    case nb::device::cuda_managed::value: return Device::cuda(array.device_id());
-    case nb::device::rocm::value: return Device::hip(array.device_id());
+    case nb::device::cuda_managed::value: return Device::cuda(device.device_id);
+    case nb::device::rocm::value: return Device::hip(device.device_id);
     default:
       throw ValueError(fmt::format("{} is on a device of DLPack type {}: expected the CPU, CUDA or ROCm",
-                                   argument, array.device_type()));
+                                   argument, device.device_type));
   }
 }
 
@@ -100,26 +101,44 @@ int dlpack_type(Device device) {
   return device.kind == Device::Kind::cuda ? nb::device::cuda::value : nb::device::rocm::value;
 }
 
+[[noreturn]] void refuse_dtype(nb::handle array, std::string_view argument) {
+  throw TypeError(fmt::format(
+      "{} has dtype {}: expected float32, float16 or bfloat16 for numbers, and uint8 for packed bytes",
+      argument, nb::str(nb::getattr(array, "dtype", nb::str("unknown"))).c_str()));
+}
+
+Tensor to_tensor(nb::handle array, const nb::dlpack::dltensor& description, std::string_view argument,
+                 std::optional<std::string_view> reinterpret) {
+  const auto dtype = reinterpret ? parse_dtype(*reinterpret) : from_dlpack(description.dtype);
+  if (!dtype) refuse_dtype(array, argument);
+  return {static_cast<std::byte*>(description.data) + description.byte_offset, *dtype,
+          Shape(description.shape, description.shape + description.ndim),
+          Shape(description.strides, description.strides + description.ndim),
+          device_of(description.device, argument)};
+}
+
 Tensor borrow(nb::handle array, nb::handle exporter, std::string_view argument,
               std::optional<std::string_view> reinterpret) {
   nb::ndarray<> writable;
   nb::ndarray<nb::ro> lease;
   if (nb::try_cast(exporter, writable, false)) {
     lease = nb::ndarray<nb::ro>(writable);
-  } else {
-    nb::try_cast(exporter, lease, false);
+  } else if (!nb::try_cast(exporter, lease, false)) {
+    refuse_dtype(array, argument);
   }
-
-  const auto dtype = reinterpret ? parse_dtype(*reinterpret) : from_dlpack(lease.dtype());
-  if (!lease.is_valid() || !dtype) {
-    throw TypeError(fmt::format(
-        "{} has dtype {}: expected float32, float16 or bfloat16 for numbers, and uint8 for packed bytes",
-        argument, nb::str(nb::getattr(array, "dtype", nb::str("unknown"))).c_str()));
-  }
-  Tensor whole(const_cast<void*>(lease.data()), *dtype,
-               Shape(lease.shape_ptr(), lease.shape_ptr() + lease.ndim()),
-               Shape(lease.stride_ptr(), lease.stride_ptr() + lease.ndim()), device_of(lease, argument));
+  const nb::dlpack::dltensor description{.data = const_cast<void*>(lease.data()),
+                                         .device = {lease.device_type(), lease.device_id()},
+                                         .ndim = static_cast<std::int32_t>(lease.ndim()),
+                                         .dtype = lease.dtype(),
+                                         .shape = const_cast<std::int64_t*>(lease.shape_ptr()),
+                                         .strides = const_cast<std::int64_t*>(lease.stride_ptr())};
+  Tensor whole = to_tensor(array, description, argument, reinterpret);
   return view_of({nb::borrow(array), std::move(whole), !writable.is_valid(), std::move(lease)});
+}
+
+Tensor borrow_by_exchange(const Exchange& exchange, nb::handle array, std::string_view argument,
+                          std::optional<std::string_view> reinterpret) {
+  return view_of({nb::borrow(array), to_tensor(array, exchange.describe(array), argument, reinterpret)});
 }
 
 template <class... Traits>
@@ -164,8 +183,9 @@ Context to_context(const Caller& caller) {
   context.allocate = [allocate = caller.second](const Shape& shape, DType dtype, Device device) {
     const nb::gil_scoped_acquire gil;
     nb::object array = allocate(to_tuple(shape), name(storage_type(dtype)), to_string(device));
+    static const nb::handle data_ptr = PyUnicode_InternFromString("data_ptr");
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(array.attr("data_ptr")()));
+    auto* data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(array.attr(data_ptr)()));
     return view_of({std::move(array), Tensor(data, dtype, shape, {}, device)});
   };
   return context;
@@ -198,6 +218,9 @@ void bind_tensor(nb::module_& module) {
       .def("dlpack",
            [](nb::handle self) { return share<nb::array_api>(self, nb::cast<const Tensor&>(self).dtype()); });
   module.def("borrow", borrow, "array"_a, "exporter"_a, "argument"_a, "reinterpret"_a = nb::none());
+  nb::class_<Exchange>(module, "Exchange")
+      .def_static("find", &Exchange::find, "type"_a.none())
+      .def("borrow", borrow_by_exchange, "array"_a, "argument"_a, "reinterpret"_a.none());
 }
 
 }  // namespace microtile::python

@@ -14,6 +14,7 @@ import operands
 import oracle
 from checks import assert_close, assert_equal, assert_same_bits, assert_same_scaled
 from devices import Device, Guarded
+from microtile import _core, _frameworks
 
 BF16, F32 = "bfloat16", "float32"
 every_framework = pytest.mark.parametrize(
@@ -139,6 +140,22 @@ def test_a_view_keeps_its_memory_alive(device, rng):
     for _ in range(4):
         mt.quantize(device.put(-x), "mxfp8")
     assert_equal(device.get(view), oracle.quantize(x, "mxfp8_e4m3").data[100:])
+
+
+@pytest.mark.parametrize("has_exchange", [True, False], ids=["exchange", "capsule"])
+def test_pytorch_tensors_cross_with_and_without_its_c_functions(monkeypatch, rng, has_exchange):
+    torch = pytest.importorskip("torch")
+    assert _core.Exchange.find(torch.Tensor) is not None
+    if not has_exchange:
+        monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    monkeypatch.setitem(_frameworks._by_type, torch.Tensor, _frameworks.Torch())
+    x, w = operands.grid(rng, F32, (2, 3, 1, 70, 4)), operands.grid(rng, F32, (8, 64))
+    view = torch.from_numpy(x).requires_grad_()[1:, :, :, 6:].mT
+    expected = oracle.cast(oracle.gemm(x[1:, :, :, 6:].swapaxes(3, 4), w), F32)
+    assert_same_bits(mt.gemm(view, torch.from_numpy(w)).numpy(), expected)
+    for refused in torch.ones(4, 64).to_sparse(), torch.ones(4, 64, device="meta"):
+        with pytest.raises(TypeError, match=r"a is a .* expected a strided tensor on the CPU or a GPU"):
+            mt.gemm(refused, w)
 
 
 NARROW_TYPES = [

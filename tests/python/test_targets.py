@@ -89,10 +89,10 @@ def fake_torch(monkeypatch):
         __version__="2.9",
         version=SimpleNamespace(hip="7.0"),
         cuda=SimpleNamespace(is_available=lambda: True, device_count=lambda: 2, current_device=lambda: 1),
-        utils=SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=None)),
+        Tensor=object,
         device=lambda name: SimpleNamespace(type=name.split(":")[0], index=int(name.split(":")[1])),
         _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda index: 1000 + index),
-        empty=lambda shape, dtype, device: device,
+        empty=lambda size, dtype, device: device,
         uint8=None,
     )
     monkeypatch.setitem(sys.modules, "torch", torch)

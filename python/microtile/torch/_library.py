@@ -18,6 +18,7 @@ from ._parts import empty_parts, format_of, join
 ops = torch.ops.microtile
 # Whatever watches a thread's operations does so by adding a dispatch key to these.
 _USUAL_KEYS = torch.DispatchKeySet(torch.DispatchKey.BackendSelect).add(torch.DispatchKey.ADInplaceOrView)
+_OTHER_KEY_BITS = ~_USUAL_KEYS.raw_repr()
 
 
 class Product(NamedTuple):
@@ -51,18 +52,10 @@ class Product(NamedTuple):
         op = ops.gemm if self.offsets is None else ops.grouped_gemm
         return op.scaled(*self.arguments())
 
-    def is_unobserved(self) -> bool:
-        """Whether no gradient, tracer, mode, transform or tensor subclass would miss the dispatcher."""
-        if torch.compiler.is_compiling() or type(self.a) is not torch.Tensor or self.a.is_meta:
-            return False
-        needs_gradient = self.a.requires_grad or (self.bias is not None and self.bias.requires_grad)
-        if needs_gradient and torch.is_grad_enabled():
-            return False
-        return bool(torch._C._dispatch_tls_local_include_set() | _USUAL_KEYS == _USUAL_KEYS)
-
-    def run(self, b: torch.Tensor | ScaledTensor) -> Any:
-        """The product itself, given `b` in one piece."""
+    def run(self) -> Any:
+        """The product itself."""
         a = self.a if self.a_scales is None else join(*self.pieces("a"))
+        b = self.b if self.b_scales is None else join(*self.pieces("b"))
         if self.a_scales is None and self.a_format is not None:
             a = _ops.quantize(
                 a, self.a_format, rule=self.a_rule, global_scale=self.a_factor, target=self.target
@@ -83,6 +76,15 @@ class Product(NamedTuple):
 
     def arguments(self) -> tuple[Any, ...]:
         return self[:-1] if self.offsets is None else self
+
+
+def is_unobserved(a: torch.Tensor, bias: torch.Tensor | None) -> bool:
+    """Whether no gradient, tracer, mode, transform or tensor subclass would miss the dispatcher."""
+    if torch.compiler.is_compiling() or type(a) is not torch.Tensor or a.is_meta:
+        return False
+    if torch.is_grad_enabled() and (a.requires_grad or (bias is not None and bias.requires_grad)):
+        return False
+    return not torch._C._dispatch_tls_local_include_set().raw_repr() & _OTHER_KEY_BITS
 
 
 _OPERAND = (
@@ -121,8 +123,7 @@ def _fake_dequantize(*arguments: Any) -> torch.Tensor:
 
 
 def _multiply(*arguments: Any) -> Any:
-    p = Product(*arguments)
-    result = p.run(p.b if p.b_scales is None else join(*p.pieces("b")))
+    result = Product(*arguments).run()
     return (result.data, result.scales) if isinstance(result, ScaledTensor) else result
 
 

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from .. import _ops as eager
 from .._core import FORMATS
 from .._frameworks import Array
 from .._scaled_tensor import ScaledTensor
 from ._decoded import Decoded
-from ._library import Product
+from ._library import Product, is_unobserved
 from ._ops import dense_name, dequantize, quantize, require_tensor
 from ._parts import as_factor, as_tensor, empty_parts, format_of, join
 
 _Layer = TypeVar("_Layer", bound="PackedLayer")
 # Outside the layers, so that it is neither copied nor saved, and lets go of a buffer that a layer drops.
-_CHECKED = WeakTensorKeyDictionary()
+# By the buffer's id, since a look-up in a WeakTensorKeyDictionary takes a tenth of a call.
+_CHECKED: dict[int, tuple[object, ScaledTensor]] = {}
 
 
 class PackedLayer(nn.Module):
@@ -135,13 +136,28 @@ class PackedLayer(nn.Module):
         x = autocast(x)
         # Module.__getattr__ takes a microsecond for each.
         buffers, bias = self._buffers, self._parameters["bias"]
-        a = x, None, buffers["input_scale"], self.input_format, 0, None
         b = buffers[self._data_name], buffers["weight_scales"], buffers["weight_global_scale"]
-        operands = *a, *b, self.format, self.in_features, "row_major"
         out_dtype = dense_name(dtype or x.dtype, "input")
-        product = Product(*operands, self.input_rule, bias, None, out_dtype, self.precision, None, offsets)
-        # Decoding without a graph is bound by the host, and this saves most of its time.
-        return product.run(self._checked_weight(*b)) if product.is_unobserved() else product.multiply()
+        if not is_unobserved(x, bias):
+            pieces = x, None, buffers["input_scale"], self.input_format, 0, None
+            operands = *pieces, *b, self.format, self.in_features, "row_major"
+            product = Product(
+                *operands, self.input_rule, bias, None, out_dtype, self.precision, None, offsets
+            )
+            return product.multiply()
+
+        # Decoding without a graph is bound by the host, and skipping the dispatcher saves most of its time.
+        a: torch.Tensor | ScaledTensor = x
+        if self.input_format is not None:
+            a = eager.quantize(
+                x, self.input_format, rule=self.input_rule, global_scale=buffers["input_scale"]
+            )
+        weight = self._checked_weight(*b)
+        if offsets is None:
+            return eager.gemm(a, weight, bias=bias, out_dtype=out_dtype, precision=self.precision)
+        return eager.grouped_gemm(
+            a, weight, offsets, bias=bias, out_dtype=out_dtype, precision=self.precision
+        )
 
     def _checked_weight(
         self, data: torch.Tensor, scales: torch.Tensor, factor: torch.Tensor | None
@@ -149,13 +165,14 @@ class PackedLayer(nn.Module):
         """`packed_weight`, whose parts are checked again only if they have been replaced."""
         addresses = data.data_ptr(), scales.data_ptr(), factor is None or factor.data_ptr()
         key = self.format, self.in_features, addresses
-        known = _CHECKED.get(data)
+        known = _CHECKED.get(id(data))
+        if known is None:
+            weakref.finalize(data, _CHECKED.pop, id(data), None)
         if known is None or known[0] != key:
             # Over aliases, so that the entry does not keep its own key alive.
             aliases = data.detach(), scales.detach(), None if factor is None else factor.detach()
-            known = _CHECKED[data] = key, join(*aliases, self.format, self.in_features)
-        weight: ScaledTensor = known[1]
-        return weight
+            known = _CHECKED[id(data)] = key, join(*aliases, self.format, self.in_features)
+        return known[1]
 
     def _pack(self, weight: torch.Tensor | ScaledTensor, device: torch.device) -> dict[str, torch.Tensor]:
         """The buffers that hold `weight`."""
