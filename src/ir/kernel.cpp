@@ -51,7 +51,10 @@ void collect(const Stmt& stmt, Accesses& found) {
                             if (side->factor) add(found.reads, side->factor);
                           }
                         },
-                        [&](const Map& map) { update(map.dst, map.update != Update::assign); },
+                        [&](const Map& map) {
+                          if (map.products) add(found.reads, map.products);
+                          update(map.dst, map.update != Update::assign);
+                        },
                         [&](const Reduce& reduce) {
                           add(found.reads, reduce.src);
                           update(reduce.dst, !reduce.clear);

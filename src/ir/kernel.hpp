@@ -66,6 +66,8 @@ struct Map {
   /// Which thread takes which point, once inferred. It may reach past the box. A map that touches no fragment
   /// needs none.
   std::optional<RegisterLayout> layout;
+  /// Once lowered, if the value is a Lookup: a shared tile with a row of its magnitudes for each scale byte.
+  Buffer products;
 };
 
 enum class ReduceOp : std::uint8_t { sum, max, min, absmax };

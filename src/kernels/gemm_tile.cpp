@@ -78,11 +78,6 @@ struct Tracer : GemmTile {
     const Buffer a_tile = T::alloc_shared({tiles.m, tiles.k}, a.dtype(), "a_tile");
     const Buffer b_tile = T::alloc_shared({tiles.n, tiles.k}, b.dtype(), "b_tile");
     const Buffer acc = T::alloc_fragment({tiles.m, tiles.n}, DType::float32, "acc");
-    const int sum_k = tiles.sum_k > 0 ? tiles.sum_k : tiles.k;
-    const auto multiply = [&](const Expr& k) {
-      T::gemm(a_tile.slice({0, k}, {tiles.m, sum_k}), b_tile.slice({0, k}, {tiles.n, sum_k}), acc,
-              {.transpose_B = true, .precision = precision});
-    };
     const Expr steps = unless_blank(at, T::ceildiv(T::min(a.shape(2), b.shape(2)), tiles.k));
     const Expr first = T::let("first_step", steps * split_along(Axis::k) / tiles.splits_along(Axis::k));
     const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / tiles.splits_along(Axis::k));
@@ -94,15 +89,29 @@ struct Tracer : GemmTile {
       // The copy engine skips the rows past M only from an origin that is known not to be negative.
       T::copy(a.at({at.batch, T::max(at.row, 0), step * tiles.k}), a_tile);
       T::copy(b.at({at.b_batch, at.column, step * tiles.k}), b_tile);
-      if (sum_k == tiles.k) {
-        multiply(0);
-      } else {
-        // Unrolled, the partial sums of several products would be held at once.
-        for (const Expr& k : T::Serial(0, tiles.k, sum_k)) multiply(k);
-      }
+      multiply(a_tile, b_tile, acc);
     }
     if (tiles.splits_along(Axis::k) == 1) return finish({acc, 0, 0, tiles.m, tiles.n}, at, vectors);
     finish_in_shares(acc, at, vectors);
+  }
+
+  void multiply(const Buffer& a_tile, const Buffer& b_tile, const Buffer& acc) const {
+    const bool narrows_b = a.dtype() == DType::e4m3 && b.dtype().is_scaled();
+    const int sum_k = narrows_b ? kInterleavedSpan : tiles.sum_k > 0 ? tiles.sum_k : tiles.k;
+    for (int k = 0; k < tiles.k; k += sum_k) {
+      T::gemm(a_tile.slice({0, k}, {tiles.m, sum_k}),
+              narrows_b ? narrowed(b_tile, k) : b_tile.slice({0, k}, {tiles.n, sum_k}), acc,
+              {.transpose_B = true, .precision = precision});
+    }
+  }
+
+  /// A span of a scaled tile in the type and the order of `a`.
+  Buffer narrowed(const Buffer& tile, int k) const {
+    const int block = tile.dtype().format().block;
+    Buffer values = T::alloc_fragment({tiles.n, kInterleavedSpan}, DType::e4m3, "b_values");
+    for (const auto& [i, j] : T::Parallel({tiles.n, kInterleavedSpan}))
+      values(i, interleaved(j)) = tile.data()(i, k + j) * tile.scales()(i, k / block + j / block);
+    return values;
   }
 
   /// Whether `a` is the operand that threads share out, so that each has sums in few rows and all columns.
@@ -212,6 +221,10 @@ std::string TileRecipe::describe() const {
 }
 
 Expr GemmTile::across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }
+
+Expr interleaved(const Expr& k) {
+  return k / kInterleavedSpan * kInterleavedSpan + k % 32 / 4 * 16 + k % kInterleavedSpan / 32 * 4 + k % 4;
+}
 
 Expr quotient(const Expr& number, const Expr& divisor) {
   return T::if_then_else(number < divisor, 0, number / divisor);

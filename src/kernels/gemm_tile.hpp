@@ -37,6 +37,12 @@ struct TilePlace {
   language::Expr is_blank;
 };
 
+/// An E4M3 `a` that meets a scaled `b` holds element `k` of a row in this column, and `b` is rounded to E4M3.
+/// The four blocks of each span take turns every four elements, as the threads of an FP8 instruction do, so
+/// that each thread decodes whole blocks.
+language::Expr interleaved(const language::Expr& k);
+constexpr int kInterleavedSpan = 128;
+
 /// Divides only if the result is not zero. Each division before a block's first load delays it by 0.15 us.
 language::Expr quotient(const language::Expr& number, const language::Expr& divisor);
 

@@ -96,16 +96,68 @@ std::optional<std::vector<Digit>> window(std::vector<Digit> digits, std::int64_t
   return digits;
 }
 
+/// The digits for a variable whose own digits `index` only puts in another order, as when runs are
+/// interleaved.
+std::optional<std::vector<Digit>> reordered(const std::vector<Digit>& digits, const Expr& index,
+                                            const Expr& variable, int length) {
+  if (count_loads(index) > 0 || !uses(index, variable)) return std::nullopt;
+  std::vector<std::pair<int, Digit>> by_weight;
+  int weight = 1;
+  for (Digit digit : digits) {
+    for (; digit.extent > 1; digit.extent /= by_weight.back().second.extent) {
+      const int part = digit.extent % 2 == 0 ? 2 : digit.extent;
+      by_weight.emplace_back(weight, Digit{digit.kind, part, digit.stride});
+      digit.stride *= part;
+      weight *= part;
+    }
+  }
+  std::vector<Digit> result;
+  for (weight = 1; weight < length;) {
+    const auto step = as_constant(substitute(index, {{variable.get(), weight}}));
+    const auto found = std::find_if(by_weight.begin(), by_weight.end(),
+                                    [&](const auto& entry) { return entry.first == step; });
+    if (found == by_weight.end()) return std::nullopt;
+    const Digit digit = found->second;
+    by_weight.erase(found);
+    weight *= digit.extent;
+    result.push_back(digit);
+  }
+  return by_weight.empty() && weight == length ? std::optional(result) : std::nullopt;
+}
+
+/// The same points for each thread, taken along the last axis first and in runs as long as they can be.
+RegisterLayout in_reading_order(RegisterLayout layout) {
+  int registers = 1;
+  for (auto axis = layout.axes.rbegin(); axis != layout.axes.rend(); ++axis) {
+    for (Digit digit : std::exchange(*axis, {})) {
+      if (digit.kind == Digit::Kind::reg) digit.stride = std::exchange(registers, registers * digit.extent);
+      Digit* last = axis->empty() ? nullptr : &axis->back();
+      if (last != nullptr && last->kind == digit.kind && last->stride * last->extent == digit.stride) {
+        last->extent *= digit.extent;
+      } else {
+        axis->push_back(digit);
+      }
+    }
+  }
+  return layout;
+}
+
 /// The layout for a map that walks over a box of a fragment, in any order of its axes.
 std::optional<RegisterLayout> sliced(const Map& map, const RegisterLayout& held, const Expr& access) {
   RegisterLayout layout;
   std::vector<int> axes;
   std::vector<int> walked;
+  bool is_reordered = false;
   for (std::size_t axis = 0; axis < map.axes.size(); ++axis) {
     std::optional<std::vector<Digit>> digits;
     for (int along = 0; along < std::ssize(access->args) && !digits; ++along) {
       const auto start = constant_difference(access->args[along], map.axes[axis]);
-      if (!start || contains(walked, along)) continue;
+      if (contains(walked, along)) continue;
+      if (!start) {
+        digits = reordered(held.axes[along], access->args[along], map.axes[axis], map.shape[axis]);
+        if (digits) walked.push_back(along), is_reordered = true;
+        continue;
+      }
       const bool is_whole = *start == 0 && is_constant(access->buffer->shape[along], map.shape[axis]);
       digits = is_whole ? held.axes[along] : window(held.axes[along], *start, map.shape[axis]);
       walked.push_back(along);
@@ -114,7 +166,7 @@ std::optional<RegisterLayout> sliced(const Map& map, const RegisterLayout& held,
     layout.axes.push_back(digits.value_or(std::vector<Digit>()));
     axes.push_back(static_cast<int>(axis));
   }
-  layout = layout.select(axes);
+  layout = (is_reordered ? in_reading_order(layout) : layout).select(axes);
   // A thread must write whole bytes.
   const int byte = map.dst->space == Space::fragment ? 1 : 8 / std::gcd(8, map.dst->type.bits());
   const std::vector<int> covered = layout.shape();

@@ -82,6 +82,13 @@ bool MmaPlan::reads_second_in_place() const {
   return true;
 }
 
+bool MmaPlan::holds_first() const {
+  return !instruction->takes_only_registers() && first.buffer->space == Space::fragment && !converts(first) &&
+         is_whole_tile(first) && first.axes.empty() && first.buffer.rank() == 2 &&
+         first.shape == std::vector{slabs() * groups * instruction->m, depth()} &&
+         depth() <= instruction->promote_every;
+}
+
 bool MmaPlan::decodes_first() const {
   const Type type = first.buffer->type;
   return instruction->widens && type.is_scaled() && first.axes.empty() &&
@@ -114,10 +121,21 @@ bool MmaPlan::promotes() const {
                                        terms(first) * terms(second) > 1 || deferred_exponent() > 0);
 }
 
+/// Narrower instructions read the first operand more often, which pays only if that is in registers, or the
+/// sums are so short that adding them takes about as long as making them.
+int MmaPlan::partial_sets() const {
+  return instruction->promote_every > 0 && !instruction->takes_only_registers() &&
+                 (holds_first() || 2 * depth() <= instruction->promote_every)
+             ? 2
+             : 1;
+}
+
 int MmaPlan::width() const {
+  const int spare = std::max(kMaxAccumulatorRegisters - accumulator_registers(), kMaxPartialRegisters);
+  const int most = std::min(spare / partial_sets(), kMaxPartialRegisters);
   int width = columns();
   while (promotes() && width > column_step() &&
-         (columns() % width != 0 || slabs() * registers(width) > kMaxPartialRegisters)) {
+         (columns() % width != 0 || slabs() * registers(width) > most)) {
     width -= column_step();
   }
   return width;
@@ -164,6 +182,9 @@ bool MmaPlanner::fits(const MmaPlan& plan) const {
 MmaPlanner::Orientation MmaPlanner::orient(const Kernel& kernel, const Buffer& acc) const {
   const bool keeps_rows = works_along_rows(kernel, tile_shape(acc));
   bool pairs_rows = !unit_.instructions.front().takes_only_registers();
+  // Otherwise an operand in registers may be another product's result, whose rows are not paired.
+  const bool is_only_sum = std::all_of(products_.begin(), products_.end(),
+                                       [&](const Stmt& stmt) { return stmt.as<Mma>()->acc.buffer == acc; });
   const auto cost = [&](bool swapped) {
     bool is_too_large = false;
     std::int64_t work = 0;
@@ -176,7 +197,7 @@ MmaPlanner::Orientation MmaPlanner::orient(const Kernel& kernel, const Buffer& a
       const MmaPlan option = plan(mma, swapped, {1, 1});
       work += padded_work(option);
       staged += option.reads_second_in_place() ? 0 : option.columns();
-      pairs_rows &= option.converts(mma.b);
+      pairs_rows &= option.converts(mma.b) || (plan(mma, true, {1, 1}).holds_first() && is_only_sum);
     }
     return std::tuple(is_too_large, work, swapped && keeps_rows, staged, swapped == (staged == 0));
   };

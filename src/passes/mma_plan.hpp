@@ -46,12 +46,16 @@ struct MmaPlan {
   /// through a shared tile.
   bool reads_first_in_place() const;
   bool reads_second_in_place() const;
+  /// Whether the first operand is a whole fragment that the instruction can take, given its layout.
+  bool holds_first() const;
   /// Whether the first operand's codes and scales are taken into registers as they are, and decoded there.
   bool decodes_first() const;
   bool reorders() const;
   int deferred_exponent() const;
   /// Whether products are summed apart and then added to the accumulator, `width()` columns at a time.
   bool promotes() const;
+  /// With two sets of partial sums, one is added while the other is multiplied.
+  int partial_sets() const;
   int width() const;
 };
 

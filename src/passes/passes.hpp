@@ -69,6 +69,10 @@ ir::Kernel stage_vectors(ir::Kernel kernel);
 /// directly only within a `warp`.
 ir::Kernel exchange_fragments(ir::Kernel kernel, int warp);
 
+/// Where 4-bit codes are scaled and rounded into the 8-bit operand of an instruction, works out the results
+/// for every scale once, in shared memory.
+ir::Kernel tabulate_products(ir::Kernel kernel);
+
 /// Marks the indices of shared tiles that are not known to be in range, and clamps those of reads that may go
 /// unused.
 ir::Kernel guard_indices(ir::Kernel kernel);

@@ -38,10 +38,14 @@ Expr bfloat16_term(const Expr& value, int term) {
   return reinterpret(DType::bfloat16, cast(DType::uint16, reinterpret(DType::uint32, rest) >> 16));
 }
 
+/// The fragments for partial sums, which all products share, with the one unused for longest first.
+using Partials = std::vector<Buffer>;
+
 class Lowering {
  public:
-  Lowering(Kernel& kernel, Mma mma, MmaPlan plan, Location where)
+  Lowering(Kernel& kernel, Partials& partials, Mma mma, MmaPlan plan, Location where)
       : kernel_(kernel),
+        partials_(partials),
         mma_(std::move(mma)),
         plan_(std::move(plan)),
         instruction_(*plan_.instruction),
@@ -74,11 +78,9 @@ class Lowering {
     const int width = plan_.width();
     const int rows = plan_.first.shape[0] * plan_.depth_groups;
     const int span = instruction_.promote_every > 0 ? instruction_.promote_every : plan_.depth();
-    const Buffer partial =
-        make_tile(mma_.acc.buffer->name + "_partial", DType::float32, Space::fragment, oriented(rows, width));
-    assign(partial, accumulator_layout(width));
     for (int k = 0; k < plan_.depth(); k += span) {
       for (int column = 0; column < n; column += width) {
+        const Buffer partial = next_partial(oriented(rows, width), accumulator_layout(width));
         multiply(second, column, width, k, std::min(span, plan_.depth() - k), partial, true);
         const Region sums = part_of(mma_.acc, oriented<Expr>(0, column),
                                     oriented(rows, std::min(width, plan_.second.shape[0] - column)));
@@ -144,6 +146,29 @@ class Lowering {
 
   void assign(const Buffer& fragment, const RegisterLayout& layout) {
     kernel_.register_layouts[fragment.get()] = layout;
+  }
+
+  Buffer next_partial(const std::vector<int>& shape, const RegisterLayout& layout) {
+    const auto suits = [&](const Buffer& tile) {
+      return tile_shape(tile) == shape && kernel_.register_layouts.at(tile.get()) == layout;
+    };
+    if (std::count_if(partials_.begin(), partials_.end(), suits) < plan_.partial_sets()) {
+      partials_.push_back(
+          make_tile(mma_.acc.buffer->name + "_partial", DType::float32, Space::fragment, shape));
+      assign(partials_.back(), layout);
+    } else {
+      const auto oldest = std::find_if(partials_.begin(), partials_.end(), suits);
+      std::rotate(oldest, oldest + 1, partials_.end());
+    }
+    return partials_.back();
+  }
+
+  /// Whether the program's own fragment can be the first operand. The first product to use it sets its
+  /// layout.
+  bool adopts_first() {
+    if (!plan_.holds_first()) return false;
+    const RegisterLayout layout = first_layout(plan_.depth()).select({0, 1});
+    return kernel_.register_layouts.try_emplace(plan_.first.buffer.get(), layout).first->second == layout;
   }
 
   int steps(int depth) const { return static_cast<int>(ceildiv(depth, instruction_.k)); }
@@ -248,6 +273,8 @@ class Lowering {
                 const Region& acc, bool clear) {
     if (instruction_.takes_only_registers())
       return multiply_in_registers(second, column, width, first_k, depth, acc, clear);
+    if (adopts_first())
+      return add_products({plan_.first}, parts_of(second, column, width, 0, depth), acc, clear);
     const int batch = batch_depth(depth);
     // Where registers allow, codes are fetched ahead, since no assembler moves a load up across a wait.
     const bool is_crowded = plan_.groups * plan_.depth_groups > 2;
@@ -264,11 +291,13 @@ class Lowering {
       const Region& source = sources[(k - first_k) / batch];
       const std::vector<Region> first =
           plan_.reads_first_in_place() ? std::vector{source} : convert(source, Space::fragment);
-      std::vector<Region> parts;
-      parts.reserve(second.size());
-      for (const Region& term : second) parts.push_back(part_of(term, {column, k}, {width, batch}));
-      add_products(first, parts, acc, std::exchange(clear, false));
+      add_products(first, parts_of(second, column, width, k, batch), acc, std::exchange(clear, false));
     }
+  }
+
+  static std::vector<Region> parts_of(std::vector<Region> terms, int column, int width, int k, int depth) {
+    for (Region& term : terms) term = part_of(term, {column, k}, {width, depth});
+    return terms;
   }
 
   void add_products(const std::vector<Region>& first, const std::vector<Region>& second, const Region& acc,
@@ -364,6 +393,7 @@ class Lowering {
   }
 
   Kernel& kernel_;
+  Partials& partials_;
   Mma mma_;
   MmaPlan plan_;
   const MmaInstruction& instruction_;
@@ -389,6 +419,7 @@ Kernel select_instructions(Kernel kernel, const MatrixUnit& unit) {
       std::any_of(unit.instructions.begin(), unit.instructions.end(),
                   [](const MmaInstruction& row) { return row.first.type.is_scaled(); });
   std::optional<Stmt> pending_sum;
+  Partials partials;
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     if (const auto* loop = stmt.as<For>(); loop != nullptr && pending_sum) {
       const Buffer apart = pending_sum->as<Reduce>()->src;
@@ -401,7 +432,7 @@ Kernel select_instructions(Kernel kernel, const MatrixUnit& unit) {
     if (mma == nullptr) return {std::move(stmt)};
     const MmaPlan plan = planner.plan(*mma);
     if (has_scaled_rows && !plan.is_native()) note_decoding(kernel, *mma);
-    Lowering lowering(kernel, *mma, plan, stmt.where);
+    Lowering lowering(kernel, partials, *mma, plan, stmt.where);
     if (plan.depth_groups > 1) pending_sum = {lowering.sum_apart(), stmt.where};
     return lowering.lower();
   });

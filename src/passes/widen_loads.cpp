@@ -25,6 +25,19 @@ bool lies_in_one_piece(const Copy& copy, int piece_bytes) {
          known_divisor(start) % width == 0 && start.dtype() == DType::int32 && count_loads(start) == 0;
 }
 
+/// Makes the loads of `from` read `to`, `offset` further along its rows.
+Expr redirected(const Expr& expr, const Buffer& from, const Buffer& to, const Expr& offset) {
+  Substitution loads;
+  visit(expr, [&](const Expr& node) {
+    if (node->op != Op::load || node->buffer != from) return;
+    std::vector<Expr> indices = node->args;
+    for (Expr& index : indices) index = substitute(index, loads);
+    indices.back() = offset + indices.back();
+    loads[node.get()] = load(to, std::move(indices));
+  });
+  return substitute(expr, std::move(loads));
+}
+
 }  // namespace
 
 Kernel widen_loads(Kernel kernel, const CopyPredicate& is_bulk, int piece_bytes) {
@@ -46,11 +59,13 @@ Kernel widen_loads(Kernel kernel, const CopyPredicate& is_bulk, int piece_bytes)
         continue;
       const Buffer narrow = copy->dst.buffer;
       std::vector<Region*> reads;
+      std::vector<Stmt*> maps;
       std::for_each(at + 1, loop->body.end(), [&](Stmt& later) {
         auto* reader = later.as<Copy>();
         if (reader != nullptr && reader->src.buffer == narrow) reads.push_back(&reader->src);
+        if (later.as<Map>() != nullptr && contains(own_accesses(later).reads, narrow)) maps.push_back(&later);
       });
-      if (std::ssize(reads) + 1 != users.at(narrow.get())) continue;
+      if (std::ssize(reads) + std::ssize(maps) + 1 != users.at(narrow.get())) continue;
 
       const int width = copy->dst.shape.back();
       const Expr offset = floormod(copy->src.origin.back() / width, piece_bytes / width) * width;
@@ -65,6 +80,9 @@ Kernel widen_loads(Kernel kernel, const CopyPredicate& is_bulk, int piece_bytes)
         read->buffer = copy->dst.buffer;
         read->origin.back() = offset + read->origin.back();
       }
+      for (Stmt* map : maps)
+        edit_expressions(*map,
+                         [&](Expr& expr) { expr = redirected(expr, narrow, copy->dst.buffer, offset); });
     }
     return {std::move(stmt)};
   });

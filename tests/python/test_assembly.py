@@ -27,6 +27,7 @@ PRODUCTS = {
     "large_longest_k": (BF16, BF16, 4096, 4096, 32768, {"precision": "highest"}),
     "large_split_terms": (F32, F32, 4096, 4096, 4096, {}),
     "fp8": ("mxfp4", "mxfp4", 4096, 8192, 8192, {"out_dtype": BF16}),
+    "fp8_short_sums": ("mxfp8_e4m3", "mxfp8_e4m3", 4096, 8192, 8192, {"out_dtype": BF16, "precision": "fast"}),
 }
 
 

@@ -9,7 +9,7 @@ import operands
 import oracle
 from checks import assert_equal
 from devices import Device
-from plain_types import convert
+from plain_types import FP8, convert
 from targets import Target
 
 BF16 = "bfloat16"
@@ -66,10 +66,55 @@ def test_nibbles_times_a_factor_are_looked_up(target, rng, dtype):
     q = oracle.Scaled("mxfp4", codes, np.full((16, 2), 127, np.uint8))
     factors = np.float32([1, -1, 0, 1.1, -0.3, 2**-9, 2**-16, 2**-30, 64, 100, 2**14, 1e30, 3, 5, 7, np.nan])
     out = target.output(dtype, (16, 64))
-    assert "mt::scale_nibbles(results" in target.compile(rescale, q, factors, out).source
+    assert "mt::look_up(results" in target.compile(rescale, q, factors, out).source
     target.run(rescale, q, factors, out)
     want = convert(oracle.values(q).astype(np.float32) * factors[:, None], dtype)
     assert_equal(out.read().astype(np.float64), want)
+
+
+def interleaved(k):
+    return k // 128 * 128 + k % 32 // 4 * 16 + k % 128 // 32 * 4 + k % 4
+
+
+@mt.jit
+def narrowing_matmul(A, B, C, *, bm, bk, interleaves):
+    with T.Kernel(T.ceildiv(B.shape[0], 128)) as block:
+        a, b = T.alloc_shared((bm, bk), A.dtype), T.alloc_shared((128, bk), B.dtype)
+        acc = T.alloc_fragment((bm, 128), T.float32)
+        T.clear(acc)
+        for step in T.Pipelined(T.ceildiv(A.shape[1], bk), num_stages=2):
+            T.copy(A[0, step * bk], a)
+            T.copy(B[block * 128, step * bk], b)
+            for k in range(0, bk, 128):
+                w = T.alloc_fragment((128, 128), A.dtype)
+                if interleaves:
+                    for i, j in T.Parallel(128, 128):
+                        w[i, interleaved(j)] = b.data[i, k + j] * b.scales[i, k // 32 + j // 32]
+                else:
+                    T.dequantize(b[:, k : k + 128], w)
+                T.gemm(a[:, k : k + 128], w, acc, transpose_B=True)
+        T.copy(acc, C[0, block * 128])
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("dtype", "bm", "bk", "interleaves"),
+    [("e4m3", 256, 128, True), ("e5m2", 128, 256, True), ("e4m3", 96, 128, False)],
+)
+def test_nibbles_become_an_fp8_operand_in_registers(target, rng, dtype, bm, bk, interleaves):
+    """Each row of A picks one k, and each row of B has a scale byte of its own."""
+    n, k = 256, 512
+    scales = np.arange(n)[:, None] - rng.integers(2, size=(n, k // 32))
+    b = oracle.Scaled("mxfp4", rng.integers(16, size=(n, k), dtype=np.uint8), scales.clip(0).astype(np.uint8))
+    picked = rng.permutation(k)[:bm]
+    a = np.eye(k)[interleaved(picked) if interleaves else picked].astype(FP8[dtype])
+    c, constants = target.output("float32", (bm, n)), {"bm": bm, "bk": bk, "interleaves": interleaves}
+    report = target.compile(narrowing_matmul, a, b, c, **constants).report
+    assert "w: looked up in a table of products" in report.instructions
+    assert not any("through shared memory" in note for note in report.notes)
+    target.run(narrowing_matmul, a, b, c, **constants)
+    rounded = convert(oracle.values(b), dtype)
+    assert_equal(c.read(), rounded[:, picked].T + 0 * rounded.sum(axis=1))
 
 
 @mt.jit

@@ -39,6 +39,7 @@ Module generate(const Architecture& architecture, ir::Kernel kernel, const PassO
   run("gather_sums", passes::gather_sums);
   run("stage_vectors", passes::stage_vectors);
   run("exchange_fragments", passes::exchange_fragments, kWarpSize);
+  run("tabulate_products", passes::tabulate_products);
   run("guard_indices", passes::guard_indices);
   run("allocate_shared", passes::allocate_shared, architecture.shared_bytes);
   if (!architecture.multiplies_by_warps()) run("insert_mma_waits", passes::insert_mma_waits);

@@ -19,7 +19,7 @@ struct Emitter {
   int warp_size;
   /// Spells the exchange of a value with the lane whose index differs in some bits.
   std::string_view shuffle_xor = "__shfl_xor_sync(~0u, {}, {})";
-  /// Whether the device has `mt::pair_of` and `mt::scale_nibbles`.
+  /// Whether the device has `mt::pair_of` and `mt::look_up`.
   bool permutes_bytes = false;
   /// The statement being emitted.
   ir::Location where;

@@ -5,6 +5,7 @@
 #include <array>
 #include <numeric>
 
+#include "ir/lookup.hpp"
 #include "ir/placement.hpp"
 #include "ir/shuffle.hpp"
 #include "targets/simt/access.hpp"
@@ -360,25 +361,31 @@ class MapEmitter {
     }
   }
 
-  /// Whole words of 4-bit reals times one factor, rounded to 8-bit reals, are cheapest looked up in a table.
-  bool look_up_results(const Round& at, const std::string& which) {
-    const Expr& value = map_.value;
-    const bool gives_bytes = value.dtype() == DType::e4m3 || value.dtype() == DType::e5m2;
-    if (!emitter_.permutes_bytes || !gives_bytes || value->op != Op::cast || value->args[0]->op != Op::mul ||
-        run_ % 8 != 0) {
-      return false;
-    }
-    const Expr& decoded = value->args[0]->args[0];
-    const Expr& factor = value->args[0]->args[1];
+  /// The codes of the map's Lookup, if whole selectors of them share a factor.
+  const Fetch* looked_up_codes() const {
+    const auto lookup = find_lookup(map_.value);
+    if (!emitter_.permutes_bytes || !lookup || run_ % 4 != 0 || varies_in_run(lookup->factor)) return nullptr;
     const auto codes = std::find_if(fetches_.begin(), fetches_.end(), [&](const Fetch& fetch) {
-      return decoded->op == Op::cast && decoded->args[0].get() == fetch.load.get();
+      return fetch.load.get() == lookup->codes.get() && fetch.count == run_ && !fetch.shuffle.defined() &&
+             fetch.load->buffer->signature.whole_bytes;
     });
-    if (codes == fetches_.end() || codes->load.dtype() != DType::e2m1 || codes->count != run_ ||
-        codes->shuffle.defined() || !codes->load->buffer->signature.whole_bytes || varies_in_run(factor)) {
-      return false;
+    return codes != fetches_.end() ? &*codes : nullptr;
+  }
+
+  void look_up_results(const Round& at, const std::string& which) {
+    const Lookup lookup = *find_lookup(map_.value);
+    const std::string type = fmt::format("mt::Run<{}, 8>", c_type(map_.value.dtype()));
+    if (map_.products) {
+      const Expr byte = cast(DType::int32, reinterpret(DType::uint8, lookup.scale));
+      out_.line("const int scale_byte = {};", value_at(byte, at, 0, which));
+      out_.line("{} magnitudes;", type);
+      Access(emitter_, map_.products, {out_.verbatim("scale_byte"), 0}, 8).load("magnitudes");
+      emitter_.describe(fmt::format("{}: looked up in a table of products", map_.dst->name));
+    } else {
+      out_.line("const {} magnitudes = mt::scale_magnitudes<{}>({});", type, c_type(map_.value.dtype()),
+                value_at(lookup.factor, at, 0, which));
     }
-    out_.line("mt::scale_nibbles(results, {}{}, {});", codes->name, which, value_at(factor, at, 0, which));
-    return true;
+    out_.line("mt::look_up(results, {}{}, magnitudes);", looked_up_codes()->name, which);
   }
 
   /// A shuffle of 16-bit numbers takes one instruction for each word.
@@ -399,7 +406,8 @@ class MapEmitter {
   }
 
   void compute_results(const Round& at, const std::string& which) {
-    if (look_up_results(at, which) || pair_up_results(which)) return;
+    if (looked_up_codes() != nullptr) return look_up_results(at, which);
+    if (pair_up_results(which)) return;
     const DType dtype = map_.value.dtype();
     const bool in_pairs =
         map_.value->op == Op::cast && is_real(dtype) && dtype != DType::float32 && run_ % 2 == 0;
@@ -415,8 +423,14 @@ class MapEmitter {
   }
 
   void compute_into_fragment(const Round& at, const std::string& which) {
+    const bool looks_up = looked_up_codes() != nullptr;
+    if (looks_up) {
+      out_.line("mt::Run<{}, {}> results;", c_type(map_.value.dtype()), run_);
+      look_up_results(at, which);
+    }
     out_.unroll("e", run_, 1, [&](const Expr& e) {
-      const std::string value = value_at(map_.value, at, e, which);
+      const std::string value =
+          looks_up ? fmt::format("results[{}]", out_.text(e)) : value_at(map_.value, at, e, which);
       const std::string index = register_index(map_.dst, map_.indices, at, e);
       if (is_packed(map_.dst)) {
         out_.line("{}.set({}, {});", out_.name(map_.dst), index, value);

@@ -1,4 +1,4 @@
-// Widening for the tensor cores. Each function but the last gives two 16-bit numbers.
+// Widening for the tensor cores. Each function but the last two gives two 16-bit numbers.
 namespace mt {
 
 DEVICE u32 join_as_bfloat16(float low, float high) {
@@ -107,16 +107,22 @@ DEVICE void scale_beyond(u32& pair, e8m0 scale) {
   multiply_pairs_in_branch(pair, rest);
 }
 
-// Codes times one factor, rounded to a type of 8 bits. Each nibble selects among the eight magnitudes.
-template <class T, int N>
-DEVICE void scale_nibbles(Run<T, N>& results, const Run<e2m1, N>& codes, float factor) {
+// The magnitudes of a 4-bit real times one factor, rounded to a type of 8 bits.
+template <class T>
+DEVICE Run<T, 8> scale_magnitudes(float factor) {
   const auto pair = [&](float low, float high) { return encode_pair(T{}, low * factor, high * factor); };
-  const u32 low = pair(0, 0.5f) | pair(1, 1.5f) << 16, high = pair(2, 3) | pair(4, 6) << 16;
-  UNROLL for (int n = 0; n < N / 8; ++n) {
-    const u32 word = codes.words[n], magnitudes = word & 0x77777777;
-    results.words[2 * n] = permute(low, high, magnitudes) ^ (permute(word << 4, word, 0x5140) & 0x80808080);
-    results.words[2 * n + 1] =
-        permute(low, high, magnitudes >> 16) ^ (permute(word << 4, word, 0x7362) & 0x80808080);
+  return {{pair(0, 0.5f) | pair(1, 1.5f) << 16, pair(2, 3) | pair(4, 6) << 16}};
+}
+
+// Each nibble is a selector among the magnitudes.
+template <class T, int N>
+DEVICE void look_up(Run<T, N>& results, const Run<e2m1, N>& codes, const Run<T, 8>& magnitudes) {
+  UNROLL for (int n = 0; n < N / 4; ++n) {
+    const u32 word = codes.words[n / 2];
+    const u32 signs = permute(word << 4, word, n % 2 ? 0x7362 : 0x5140) & 0x80808080;
+    // Given a shift, the compiler would mask each half apart.
+    const u32 selector = n % 2 ? permute(word & 0x77777777, 0, 0x32) : word & 0x77777777;
+    results.words[n] = permute(magnitudes.words[0], magnitudes.words[1], selector) ^ signs;
   }
 }
 
