@@ -41,35 +41,6 @@ bool releases_operand_of(const Kernel& kernel, const Stmt& mma, const Stmt& stmt
 
 bool is_mma(const Stmt& stmt) { return stmt.as<Mma>() != nullptr; }
 
-bool are_independent(const Accesses& a, const Accesses& b) {
-  const auto is_touched_by = [](const Accesses& other) {
-    return [&](const Buffer& buffer) { return other.touches(buffer); };
-  };
-  return std::none_of(a.writes.begin(), a.writes.end(), is_touched_by(b)) &&
-         std::none_of(b.writes.begin(), b.writes.end(), is_touched_by(a));
-}
-
-/// Moves a map that only adds up an Mma's result down as far as the next Mma, and past it if they are
-/// independent, so that there is work to do while each runs.
-void postpone_sums(Block& block) {
-  const auto is_fragment = [](const Buffer& buffer) { return buffer->space == Space::fragment; };
-  // From the end, each still finds the Mma before it and the one after it in their places.
-  for (auto next = std::find_if(block.rbegin(), block.rend(), is_mma); next != block.rend();) {
-    const auto previous = std::find_if(next + 1, block.rend(), is_mma);
-    if (previous == block.rend()) return;
-    const auto sum = previous.base();
-    const Accesses own = accesses(*sum);
-    if (sum->as<Map>() != nullptr && contains(own.reads, previous->as<Mma>()->acc.buffer) &&
-        std::all_of(own.reads.begin(), own.reads.end(), is_fragment) && is_fragment(own.writes[0])) {
-      const auto obstacle = std::find_if(sum + 1, next.base(), [&](const Stmt& stmt) {
-        return body_of(stmt) != nullptr || !are_independent(own, accesses(stmt));
-      });
-      std::rotate(sum, sum + 1, obstacle);
-    }
-    next = previous;
-  }
-}
-
 /// Where a statement names the fragment that it overwrites whole; null if it does no such thing.
 Buffer* filled_fragment(Stmt& stmt) {
   Buffer* dst = nullptr;
@@ -266,7 +237,6 @@ Kernel insert_mma_waits(Kernel kernel) {
   kernel.body = rewrite(std::move(kernel.body), [&](Stmt stmt) -> Block {
     Block after;
     if (Block* body = body_of(stmt)) {
-      postpone_sums(*body);
       share_operand_fragments(kernel, uses, *body);
       Scheduler scheduler(kernel, overlaps);
       for (Stmt& nested : *body) scheduler.add(std::move(nested));

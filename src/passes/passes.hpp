@@ -15,6 +15,9 @@ using CopyPredicate = std::function<bool(const ir::Copy&)>;
 /// layouts of the fragments that instructions touch.
 ir::Kernel select_instructions(ir::Kernel kernel, const ir::MatrixUnit& unit);
 
+/// In loops, promotes the partial sums of an asynchronous product only once the next product has begun.
+ir::Kernel postpone_sums(ir::Kernel kernel);
+
 /// Makes the blocks of a kernel that multiplies walk the last two axes of its grid in bands, so that those
 /// which run together share their operands in the cache.
 ir::Kernel band_blocks(ir::Kernel kernel);

@@ -27,6 +27,7 @@ Module generate(const Architecture& architecture, ir::Kernel kernel, const PassO
     if (observer) observer(name, kernel);
   };
   run("select_instructions", passes::select_instructions, architecture.matrix_unit());
+  if (!architecture.multiplies_by_warps()) run("postpone_sums", passes::postpone_sums);
   run("band_blocks", passes::band_blocks);
   run("fill_missing_layers", passes::fill_missing_layers);
   run("split_scaled_copies", passes::split_scaled_copies);
