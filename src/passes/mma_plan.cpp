@@ -17,7 +17,7 @@ constexpr int kRegistersPerCore = 65536;
 constexpr int kOperandRegisters = 30;
 /// What a computing thread needs beside its sums.
 constexpr int kWorkingRegisters = 40;
-constexpr int kMostReorderedRows = 64;
+constexpr int kMostReorderedRows = 80;
 constexpr int kMostColumnsForDepthGroups = 32;
 
 std::int64_t padded_work(const MmaPlan& plan) {
