@@ -50,7 +50,10 @@ Expr CountedStrips::end_row(const Cursor& at) const {
 
 CountedStrips::Cursor CountedStrips::next(const Cursor& at) const {
   const Expr row = T::let("next_row", end_row(at));
-  return {at.expert + 1, row, T::let("next_strip", at.number + experts_.strips_between(at.row, row))};
+  // This is unrolled for each expert, and ordered rows need no clamp, nor a division that allows for a sign.
+  const Expr rows = row.dtype() == DType::int32 ? T::cast(DType::uint32, row - at.row) : row - at.row;
+  const Expr strips = T::cast(row.dtype(), T::ceildiv(rows, experts_.strip_rows));
+  return {at.expert + 1, row, T::let("next_strip", at.number + strips)};
 }
 
 Strips CountedStrips::find(const Expr& number) const {

@@ -176,3 +176,28 @@ def test_a_short_row_is_read_alone_where_other_blocks_write_beside_it(target, rn
     placed = target.put(x)
     target.run(increment_own_bytes, placed)
     assert_equal(placed.read(), x + 1)
+
+
+@mt.jit
+def matmul_from_row(A, B, steps, C):
+    with T.Kernel(1):
+        row = T.let(T.let(steps[0] + 1) + steps[1])
+        a, b = T.alloc_shared((64, 64), A.dtype), T.alloc_shared((64, 64), B.dtype)
+        acc = T.alloc_fragment((64, 64), T.float32)
+        T.clear(acc)
+        for k in T.Pipelined(T.ceildiv(A.shape[1], 64), num_stages=2):
+            T.copy(A[row, k * 64], a)
+            T.copy(B[0, k * 64], b)
+            T.gemm(a, b, acc, transpose_B=True)
+        T.copy(acc, C[row - 8, 0])
+
+
+@on_hopper
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_values_that_every_role_reads_are_computed_once(target, rng, dtype):
+    a, b = operands.grid(rng, BF16, (80, 256)), operands.grid(rng, BF16, (64, 256))
+    steps, c = np.array([-3, 10], dtype), target.output("float32", (64, 64))
+    source = target.compile(matmul_from_row, a, b, steps, c).source
+    assert source.partition("__global__")[2].count("read_global") == 2
+    target.run(matmul_from_row, a, b, steps, c)
+    assert_equal(c.read(), oracle.gemm(a[8:72], b))

@@ -75,8 +75,11 @@ void emit_statement(Emitter& emitter, const Stmt& stmt, const std::function<void
       Overloaded{[&](const Map& map) { emit_map(emitter, map); },
                  [&](const Reduce& reduce) { emit_reduce(emitter, reduce); },
                  [&](const Let& let) {
-                   out.line("const {} {} = {};", c_type(let.value.dtype()), out.text(let.variable),
-                            out.text(let.value));
+                   const std::string type = c_type(let.value.dtype());
+                   std::string value = out.text(let.value);
+                   if (is_integer(let.value.dtype()) && count_loads(let.value) > 0)
+                     value = fmt::format("mt::opaque<{}>({})", type, value);
+                   out.line("const {} {} = {};", type, out.text(let.variable), value);
                  },
                  emit_loop,
                  [&](const If& branch) { nest(fmt::format("if ({})", out.text(branch.condition))); },

@@ -81,7 +81,29 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
   }
 }
 
-void emit_role(Emitter& emitter, Role role, int first_thread) {
+/// Computes once the values with which every role begins, if they read an array: all would wait there for the
+/// previous kernel anyway. Returns how many statements that covers.
+std::size_t emit_common_lets(Emitter& emitter) {
+  const auto& roles = emitter.kernel.body;
+  Block common = *body_of(roles.front());
+  for (const Stmt& role : roles) {
+    const auto is_same_let = [](const Stmt& a, const Stmt& b) {
+      return a.as<Let>() != nullptr && b.as<Let>() != nullptr &&
+             same(a.as<Let>()->variable, b.as<Let>()->variable);
+    };
+    const Block& body = *body_of(role);
+    common.erase(std::mismatch(common.begin(), common.end(), body.begin(), body.end(), is_same_let).first,
+                 common.end());
+  }
+  const std::vector<Buffer> read = accesses(common).reads;
+  if (read.empty()) return 0;
+  emitter.out.line("mt::wait_for_previous_kernel();");
+  for (const Buffer& array : read) emitter.out.line("mt::pin({});", emitter.out.name(array));
+  emit_block(emitter, common);
+  return common.size();
+}
+
+void emit_role(Emitter& emitter, Role role, int first_thread, std::size_t common_lets = 0) {
   Source& out = emitter.out;
   emitter.role = role;
   emitter.num_threads = emitter.threads_of(role);
@@ -98,13 +120,13 @@ void emit_role(Emitter& emitter, Role role, int first_thread) {
   const Block& body = *body_of(*std::find_if(
       roles.begin(), roles.end(), [&](const Stmt& top) { return top.as<RoleBody>()->role == role; }));
   // What needs no array overlaps the previous kernel.
-  const auto first_access = std::find_if(body.begin(), body.end(), [&](const Stmt& stmt) {
+  const auto first_access = std::find_if(body.begin() + common_lets, body.end(), [&](const Stmt& stmt) {
     const Accesses touched = accesses(stmt);
     const auto& arrays = emitter.kernel.arrays;
     return std::any_of(arrays.begin(), arrays.end(),
                        [&](const Buffer& array) { return touched.touches(array); });
   });
-  emit_block(emitter, {body.begin(), first_access});
+  emit_block(emitter, {body.begin() + common_lets, first_access});
   // The next kernel counts on this one to end after the previous one, so the compute role always waits.
   if (first_access != body.end() || role == Role::compute) out.line("mt::wait_for_previous_kernel();");
   const Accesses touched = accesses(body);
@@ -140,23 +162,24 @@ void emit_roles(Emitter& emitter) {
   const int spare = emitter.has_role(Role::stage) ? granted - (wanted - granted) * computing / helping : 0;
   const int kept = std::max(spare / 8 * 8, least_helper_registers(emitter));
   const bool moves_registers = computing + helping > 2 * kWarpgroupSize && wanted > granted;
+  const std::size_t common_lets = emit_common_lets(emitter);
   out.open(fmt::format("if (warp >= {})", computing / kWarpSize));
   if (moves_registers) out.line("mt::give_up_registers<{}>();", kept);
   if (emitter.has_role(Role::load)) {
     out.open(fmt::format("if (warp == {} && mt::elect())", computing / kWarpSize));
-    emit_role(emitter, Role::load, computing);
+    emit_role(emitter, Role::load, computing, common_lets);
     out.close();
   }
   if (emitter.has_role(Role::stage)) {
     const int first_thread = computing + emitter.threads_of(Role::load);
     out.open(fmt::format("if (warp >= {})", first_thread / kWarpSize));
-    emit_role(emitter, Role::stage, first_thread);
+    emit_role(emitter, Role::stage, first_thread, common_lets);
     out.close();
   }
   out.reopen("else");
   if (moves_registers)
     out.line("mt::take_registers<{}>();", (granted + (granted - kept) * helping / computing) / 8 * 8);
-  emit_role(emitter, Role::compute, 0);
+  emit_role(emitter, Role::compute, 0, common_lets);
   out.close();
 }
 

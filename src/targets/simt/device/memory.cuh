@@ -48,9 +48,20 @@ DEVICE void store_global(const R& run, int at, Pointer to, bool inside) {
 
 template <class T, int Width, bool Constant>
 DEVICE T read_global(Pointer from, bool inside) {
-  Run<T, 1> run;
-  load_global<Traits<T>::bits / 8, Width, Constant>(run, 0, from, inside);
-  return run[0];
+  if constexpr (Width == Traits<T>::bits / 8) {
+    // Kernels make hundreds of these, and a run for each is slow to compile.
+    u32 w[4] = {};
+    load_global_words<Width, Constant>(w, from, inside);
+    if constexpr (Width == 8) {
+      return T(u64(w[1]) << 32 | w[0]);
+    } else {
+      return Traits<T>::make(w[0]);
+    }
+  } else {
+    Run<T, 1> run;
+    load_global<Traits<T>::bits / 8, Width, Constant>(run, 0, from, inside);
+    return run[0];
+  }
 }
 
 template <class T>

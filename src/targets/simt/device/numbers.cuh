@@ -43,6 +43,17 @@ DEVICE int negate(int x) {
   return int(inverse + 1);
 }
 
+// Hides where an integer came from, at no cost in instructions. NVRTC takes quadratic time over a long chain
+// of values that depend on memory, and learns nothing from it.
+template <class T>
+DEVICE T opaque(T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 4) asm("" : "+r"(value));
+  if constexpr (sizeof(T) == 8) asm("" : "+l"(value));
+#endif
+  return value;
+}
+
 DEVICE float power_of_two(int exponent) { return __uint_as_float((exponent + 127) << 23); }
 
 // Placed in a float, the fields of a code are its value times 2^(Bias - 127), subnormals included.
