@@ -13,6 +13,44 @@ constexpr int kOperandRegisters = 48;
 /// What two computing warpgroups can take while two helping ones keep enough to convert.
 constexpr int kMostBesideTwoGroups = 160;
 
+/// The fragments that a block touches outside its conditions, or under more than one of them, take registers
+/// throughout. Those of each condition take turns with the others'.
+int most_registers(const Emitter& emitter, const Block& block, std::vector<Buffer> counted) {
+  std::vector<const Block*> branches;
+  std::vector<Buffer> throughout;
+  const auto scan = [&](const Block& part, const auto& scan_nested) -> void {
+    for (const Stmt& stmt : part) {
+      if (const auto* branch = stmt.as<If>()) {
+        branches.push_back(&branch->body);
+      } else if (const Block* body = body_of(stmt)) {
+        scan_nested(*body, scan_nested);
+      } else {
+        const Accesses own = own_accesses(stmt);
+        throughout.insert(throughout.end(), own.reads.begin(), own.reads.end());
+        throughout.insert(throughout.end(), own.writes.begin(), own.writes.end());
+      }
+    }
+  };
+  scan(block, scan);
+  std::vector<Buffer> seen;
+  for (const Block* branch : branches) {
+    const Accesses inside = accesses(*branch);
+    for (const Buffer& tile : seen) {
+      if (inside.touches(tile)) throughout.push_back(tile);
+    }
+    seen.insert(seen.end(), inside.writes.begin(), inside.writes.end());
+  }
+  int registers = 0;
+  for (const Buffer& tile : throughout) {
+    if (tile->space != Space::fragment || is_packed(tile) || contains(counted, tile)) continue;
+    counted.push_back(tile);
+    registers += emitter.register_layout(tile).num_registers();
+  }
+  int most = 0;
+  for (const Block* branch : branches) most = std::max(most, most_registers(emitter, *branch, counted));
+  return registers + most;
+}
+
 }  // namespace
 
 Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
@@ -43,12 +81,8 @@ Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
 }
 
 int Emitter::wanted_registers() const {
-  int registers = kWorkingRegisters +
-                  (architecture.multiplies_by_warps() && !mma_operands.empty() ? kOperandRegisters : 0);
-  for (const Buffer& tile : tiles_of(kernel)) {
-    if (tile->space == Space::fragment && !is_packed(tile))
-      registers += register_layout(tile).num_registers();
-  }
+  const int registers = kWorkingRegisters + most_registers(*this, kernel.body, {}) +
+                        (architecture.multiplies_by_warps() && !mma_operands.empty() ? kOperandRegisters : 0);
   return static_cast<int>(round_up(registers, 8));
 }
 
