@@ -42,13 +42,17 @@ DEVICE void arrive_expecting(u32 barrier, u32 bytes, MT_LINE) { host::calls->arr
 DEVICE void arrive_after_copies(u32 barrier, MT_LINE) { host::calls->arrive_after_copies(line, barrier); }
 
 DEVICE void prefetch(const TensorMap&) {}
-template <class... Index>
+template <bool ReadOnce, class... Index>
 DEVICE void prefetch_box(const TensorMap&, Index...) {}
 
 template <int Blocks, class... Index>
 DEVICE void tma_load(host::Located<u32> to, const TensorMap& map, u32 barrier, Index... coordinates) {
   const host::Box box{map.number, sizeof...(Index), {int(coordinates)...}};
   host::calls->tma_load(to.line, to.value, &box, barrier, Blocks == 1 ? 0 : (1 << Blocks) - 1);
+}
+template <class... Index>
+DEVICE void tma_load_once(host::Located<u32> to, const TensorMap& map, u32 barrier, Index... coordinates) {
+  tma_load<1>(to, map, barrier, coordinates...);
 }
 template <class... Index>
 DEVICE void tma_store(host::Located<u32> from, const TensorMap& map, Index... coordinates) {

@@ -69,6 +69,9 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 DEVICE u32 shared_address(const void* pointer, MT_LINE) {
   return host::calls->shared_start(line) + u32(host::shared_offset(pointer));
 }
+DEVICE u8* shared_pointer(u32 address, MT_LINE) {
+  return shared + (address - host::calls->shared_start(line));
+}
 
 // In global memory, this one flushes subnormals.
 DEVICE void atomic_add(Pointer to, float value) {

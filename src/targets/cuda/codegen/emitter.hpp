@@ -36,6 +36,8 @@ struct Emitter : simt::Emitter {
   std::vector<std::string> tensor_map_names;
   /// Functions to define before the kernel, by name.
   std::map<std::string, std::string> helpers;
+  /// The variables that hold where a thread starts to read a ring, by their values' text.
+  std::map<std::string, std::string> ring_starts;
   int mailboxes = 0;
 
   int threads_of(ir::Role of) const;
@@ -55,6 +57,9 @@ int depth_groups(const ir::RegisterLayout& operand);
 void emit_widening(Emitter& emitter, const ir::Copy& copy);
 /// Emits a map that only loads an operand of a warp's instruction, if there is a better way than any map's.
 bool emit_operand_load(Emitter& emitter, const ir::Map& map);
+/// As that, for packed numbers in a ring. The role that has such maps first declares what they need.
+bool emit_ring_read(Emitter& emitter, const ir::Map& map);
+void declare_ring_reads(Emitter& emitter, const ir::Block& body);
 void emit_warp_mma(Emitter& emitter, const ir::Mma& mma);
 void emit_mma(Emitter& emitter, const ir::Mma& mma);
 void emit_mma_wait(Emitter& emitter, const ir::MmaWait& wait);

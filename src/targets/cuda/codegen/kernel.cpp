@@ -60,7 +60,8 @@ void emit_block(Emitter& emitter, std::span<const Stmt> block) {
                                                                       : emit_tma(emitter, copy);
                           },
                           [&](const Map& map) {
-                            if (!emit_operand_load(emitter, map)) emit_map(emitter, map);
+                            if (!emit_operand_load(emitter, map) && !emit_ring_read(emitter, map))
+                              emit_map(emitter, map);
                           },
                           [&](const Mma& mma) {
                             mma.instruction->takes_only_registers() ? emit_warp_mma(emitter, mma)
@@ -119,6 +120,7 @@ void emit_role(Emitter& emitter, Role role, int first_thread, std::size_t common
   const auto& roles = emitter.kernel.body;
   const Block& body = *body_of(*std::find_if(
       roles.begin(), roles.end(), [&](const Stmt& top) { return top.as<RoleBody>()->role == role; }));
+  declare_ring_reads(emitter, body);
   // What needs no array overlaps the previous kernel.
   const auto first_access = std::find_if(body.begin() + common_lets, body.end(), [&](const Stmt& stmt) {
     const Accesses touched = accesses(stmt);

@@ -75,6 +75,21 @@ bool loads_packed_operand(const Kernel& kernel, const Copy& copy) {
   });
 }
 
+/// Weights that meet only a few rows are not read again, and must not push those rows and their own scales
+/// out of L2. A copy that takes less than a line of each row comes back for the rest.
+bool is_read_once(const Emitter& emitter, const Copy& copy) {
+  constexpr int kFewRows = 32;
+  constexpr int kLineBytes = 128;
+  bool meets_few_rows = false;
+  walk(emitter.kernel.body, [&](const Stmt& stmt) {
+    if (const auto* mma = stmt.as<Mma>())
+      meets_few_rows = (mma->swapped ? mma->a : mma->b).shape[0] <= kFewRows;
+  });
+  return meets_few_rows && !emitter.architecture.multiplies_by_warps() && !copy.multicast &&
+         loads_packed_operand(emitter.kernel, copy) &&
+         emitter.shared_layout(copy.dst.buffer).row_bytes >= kLineBytes;
+}
+
 /// TMA takes several times as long to fill a row past the edge as to load one, which a tile that is taller
 /// than its whole array would pay in every iteration. Zeroing those rows once needs the block's own barrier.
 bool is_trimmed(const Emitter& emitter, const Copy& copy) {
@@ -149,7 +164,9 @@ TensorMapSpec tensor_map_of(const Emitter& emitter, const Copy& copy) {
 void emit_tma(Emitter& emitter, const Copy& copy) {
   Source& out = emitter.out;
   const TensorMapSpec spec = tensor_map_of(emitter, copy);
-  const std::string form = emitter.architecture.multicasts
+  const bool is_once = is_read_once(emitter, copy);
+  const std::string form = is_once ? "_once"
+                           : emitter.architecture.multicasts
                                ? fmt::format("<{}>", copy.multicast ? emitter.kernel.splits : 1)
                                : "_own";
   if (is_store(copy)) out.open("if (thread == 0)");
@@ -168,7 +185,10 @@ void emit_tma(Emitter& emitter, const Copy& copy) {
   emitter.describe(fmt::format("{} -> {}: TMA, boxes of {}{} rows by {} bytes{}", copy.src.buffer->name,
                                copy.dst.buffer->name,
                                spec.box_layers > 1 ? fmt::format("{} matrices of ", spec.box_layers) : "",
-                               spec.box_rows, spec.box_bytes, copy.multicast ? ", multicast" : ""));
+                               spec.box_rows, spec.box_bytes,
+                               copy.multicast ? ", multicast"
+                               : is_once      ? ", first to leave L2"
+                                              : ""));
 }
 
 Expr loaded_bytes(const Emitter& emitter, const Channel& channel) {
@@ -212,7 +232,8 @@ void emit_first_prefetches(Emitter& emitter) {
       emitter.where = stmt.where;
       if (const auto* copy = stmt.as<Copy>()) {
         for_each_box(emitter, *copy, [&](const Box& box) {
-          emitter.out.line("mt::prefetch_box({}, {});", box.map, box.coordinates);
+          emitter.out.line("mt::prefetch_box<{}>({}, {});", is_read_once(emitter, *copy), box.map,
+                           box.coordinates);
         });
       } else {
         simt::emit_statement(emitter, stmt, [&](const Block& body) { emit_nested(body, emit_nested); });

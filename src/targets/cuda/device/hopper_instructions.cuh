@@ -66,17 +66,20 @@ DEVICE void arrive_after_copies(u32 barrier) {
 
 DEVICE void prefetch(const TensorMap& map) { MT_PTX("prefetch.tensormap [%0];" ::"l"(&map)); }
 
+// What createpolicy gives for evict_first.
+constexpr u64 kEvictFirst = 0x12F0000000000000;
+
 // Delivers a box to the same place in Blocks blocks. Coordinates run from the last axis to the first.
-#define MT_TMA(rank, multicast, coordinates, mask)                                                     \
-  MT_PTX("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
-         " [%0], "                                                                                     \
-         "[%1, {" coordinates "}], [%2]" mask ";" ::"r"(to),                                           \
-         "l"(&map), "r"(barrier), "h"(u16((1 << Blocks) - 1)), "r"(at[0]), "r"(at[1]), "r"(at[2]),     \
-         "r"(at[3]))
-#define MT_TMA_RANKS(multicast, mask)                                               \
-  if constexpr (sizeof...(Index) == 2) MT_TMA("2d", multicast, "%4, %5", mask);     \
-  if constexpr (sizeof...(Index) == 3) MT_TMA("3d", multicast, "%4, %5, %6", mask); \
-  if constexpr (sizeof...(Index) == 4) MT_TMA("4d", multicast, "%4, %5, %6, %7", mask)
+#define MT_TMA(rank, option, coordinates, operand)                                                  \
+  MT_PTX("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" option \
+         " [%0], "                                                                                  \
+         "[%1, {" coordinates "}], [%2]" operand ";" ::"r"(to),                                     \
+         "l"(&map), "r"(barrier), "h"(u16((1 << Blocks) - 1)), "r"(at[0]), "r"(at[1]), "r"(at[2]),  \
+         "r"(at[3]), "l"(kEvictFirst))
+#define MT_TMA_RANKS(option, operand)                                               \
+  if constexpr (sizeof...(Index) == 2) MT_TMA("2d", option, "%4, %5", operand);     \
+  if constexpr (sizeof...(Index) == 3) MT_TMA("3d", option, "%4, %5, %6", operand); \
+  if constexpr (sizeof...(Index) == 4) MT_TMA("4d", option, "%4, %5, %6, %7", operand)
 template <int Blocks, class... Index>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordinates) {
   const int at[4] = {int(coordinates)...};
@@ -86,17 +89,31 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, Index... coordin
     MT_TMA_RANKS(".multicast::cluster", ", %3");
   }
 }
+// For a box that nothing reads again.
+template <class... Index>
+DEVICE void tma_load_once(u32 to, const TensorMap& map, u32 barrier, Index... coordinates) {
+  constexpr int Blocks = 1;
+  const int at[4] = {int(coordinates)...};
+  MT_TMA_RANKS(".L2::cache_hint", ", %8");
+}
 
 // Brings a box into L2.
-#define MT_PREFETCH(rank, coordinates)                                                            \
-  MT_PTX("cp.async.bulk.prefetch.tensor." rank ".L2.global [%0, {" coordinates "}];" ::"l"(&map), \
-         "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))
-template <class... Index>
+#define MT_PREFETCH(rank, option, coordinates, operand)                                               \
+  MT_PTX("cp.async.bulk.prefetch.tensor." rank ".L2.global" option " [%0, {" coordinates "}]" operand \
+         ";" ::"l"(&map),                                                                             \
+         "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "l"(kEvictFirst))
+#define MT_PREFETCH_RANKS(option, operand)                                               \
+  if constexpr (sizeof...(Index) == 2) MT_PREFETCH("2d", option, "%1, %2", operand);     \
+  if constexpr (sizeof...(Index) == 3) MT_PREFETCH("3d", option, "%1, %2, %3", operand); \
+  if constexpr (sizeof...(Index) == 4) MT_PREFETCH("4d", option, "%1, %2, %3, %4", operand)
+template <bool ReadOnce, class... Index>
 DEVICE void prefetch_box(const TensorMap& map, Index... coordinates) {
   const int at[4] = {int(coordinates)...};
-  if constexpr (sizeof...(Index) == 2) MT_PREFETCH("2d", "%1, %2");
-  if constexpr (sizeof...(Index) == 3) MT_PREFETCH("3d", "%1, %2, %3");
-  if constexpr (sizeof...(Index) == 4) MT_PREFETCH("4d", "%1, %2, %3, %4");
+  if constexpr (ReadOnce) {
+    MT_PREFETCH_RANKS(".L2::cache_hint", ", %5");
+  } else {
+    MT_PREFETCH_RANKS("", "");
+  }
 }
 
 #define MT_TMA_STORE(rank, coordinates)                                                   \

@@ -118,6 +118,7 @@ DEVICE u32 infinities_to_nan(u32 pair) {
 }
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+DEVICE Pointer shared_pointer(u32 address) { return static_cast<u8*>(__cvta_shared_to_generic(address)); }
 
 template <int Width>
 struct alignas(Width) Bytes {
