@@ -25,6 +25,8 @@ target_compile_features(microtile PUBLIC cxx_std_20)
 target_include_directories(microtile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 # Quantized bytes depend on every float operation rounding on its own.
 target_compile_options(microtile PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# Position-independent code otherwise inlines no function that a header declares, even in its own file.
+target_compile_options(microtile PRIVATE -fno-semantic-interposition)
 # At lower levels GCC leaves AVX's upper halves dirty, which slows the code after it many times over.
 # GCC 12 crashes on headers that were precompiled at another level.
 set_source_files_properties(src/sim/core/products.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

@@ -29,11 +29,7 @@ struct Argument {
   Argument(const Operand& operand);
   template <class Value>
   Argument(const std::optional<Value>& operand) : Argument(operand ? Argument(*operand) : std::nullopt) {}
-  /// `unnamed` is anything that makes an Argument.
-  template <class Value>
-  Argument(std::string_view name, Value&& unnamed) : Argument(std::forward<Value>(unnamed)) {
-    this->name = name;
-  }
+  Argument(std::string_view name, Argument unnamed);
 
   /// Absent if the argument was left out.
   std::optional<Device> device() const;

@@ -30,7 +30,14 @@ class SmallVector {
   explicit SmallVector(std::size_t count, T value = {}) { resize(count, value); }
   template <std::input_iterator Iterator>
   SmallVector(Iterator first, Iterator last) {
-    for (; first != last; ++first) push_back(*first);
+    if constexpr (std::random_access_iterator<Iterator>) {
+      const auto count = static_cast<std::size_t>(last - first);
+      reserve(count);
+      for (std::size_t index = 0; index < count; ++index) std::construct_at(data_ + index, first[index]);
+      size_ = count;
+    } else {
+      for (; first != last; ++first) push_back(*first);
+    }
   }
   SmallVector(std::initializer_list<T> values) : SmallVector(values.begin(), values.end()) {}
   SmallVector(const std::vector<T>& values) : SmallVector(values.begin(), values.end()) {}

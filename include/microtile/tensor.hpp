@@ -59,6 +59,8 @@ class Tensor {
   std::int64_t size() const;
   bool is_contiguous() const;
 
+  /// That of the element `offset` elements from the first.
+  void* address(std::int64_t offset) const;
   /// Another view of the same memory, starting `offset` elements from this one.
   Tensor view(Shape shape, Shape strides = {}, std::int64_t offset = 0) const;
   /// Swaps the last two axes.

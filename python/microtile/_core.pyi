@@ -75,8 +75,8 @@ class Tensor:
     device: str
     base: Any
     """The array of the same dtype whose memory this views, or None."""
-    is_whole: bool
-    """Whether this is all of `base`, in the same shape."""
+    original: Any
+    """`base`, if this is all of it in the same shape, or else None."""
     def numpy(self) -> npt.NDArray[Any]:
         """bfloat16 comes as int16."""
     def dlpack(self) -> Any: ...

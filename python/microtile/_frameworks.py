@@ -34,6 +34,9 @@ ELEMENT_TYPES = {
     "float8_e8m0fnu": "e8m0",
 }
 
+# Of a storage. Memory mostly lies at higher addresses, which saves asking a tensor for its offset.
+_MOST_BYTES = 2**44
+
 _DLPACK_PLATFORMS = {2: "cuda", 10: "hip"}
 
 
@@ -115,8 +118,8 @@ class NumPy(Framework):
             )
 
     def export(self, tensor: _core.Tensor) -> Array:
-        if tensor.is_whole and isinstance(tensor.base, np.ndarray):
-            return tensor.base
+        if isinstance(original := tensor.original, np.ndarray):
+            return original
         array = tensor.numpy()
         return array.view(self._BFLOAT16) if tensor.dtype == "bfloat16" else array
 
@@ -154,7 +157,8 @@ class Torch(Framework):
                 "strided tensor on the CPU or a GPU"
             ) from error
         # DLPack does not notice a storage that was freed, or that a wrapper or a fake tensor never had.
-        if tensor.address == array.storage_offset() * array.itemsize and array.numel():
+        address = tensor.address
+        if address < _MOST_BYTES and address == array.storage_offset() * array.itemsize and array.numel():
             raise ValueError(
                 f"{argument} is a {type(array).__name__} with no memory behind it: pass the tensor that "
                 "holds its values"
@@ -183,15 +187,13 @@ class Torch(Framework):
             raise ValueError(f"{call}: {argument} is a lazily negated view, which cannot be written in place")
 
     def export(self, tensor: _core.Tensor) -> Array:
-        base = tensor.base
-        is_native = isinstance(base, self._tensor_type)
-        if is_native and tensor.is_whole:
-            return base
+        if isinstance(original := tensor.original, self._tensor_type):
+            return original
         if 0 in tensor.shape:
             return self._allocate(tensor.shape, tensor.dtype, tensor.device)
         if reversed_axes := [axis for axis, stride in enumerate(tensor.strides) if stride < 0]:
             raise ValueError(f"axis {reversed_axes[0]} has a negative stride, which PyTorch cannot express")
-        if not is_native:
+        if not isinstance(base := tensor.base, self._tensor_type):
             return self._torch.from_dlpack(tensor.dlpack())
         # A true view, so that record_stream and graph memory pools know the storage.
         offset = base.storage_offset() + (tensor.address - base.data_ptr()) // base.element_size()

@@ -167,10 +167,12 @@ nb::object base_of(const Tensor& tensor) {
   return usable ? source->array : nb::none();
 }
 
-bool is_whole(const Tensor& tensor) {
+nb::object original_of(const Tensor& tensor) {
   const Source* source = source_of(tensor);
-  return source != nullptr && source->whole.data() == tensor.data() &&
-         source->whole.shape() == tensor.shape() && source->whole.strides() == tensor.strides();
+  const bool is_whole = source != nullptr && source->whole.data() == tensor.data() &&
+                        source->whole.shape() == tensor.shape() &&
+                        source->whole.strides() == tensor.strides();
+  return is_whole ? base_of(tensor) : nb::none();
 }
 
 }  // namespace
@@ -213,7 +215,7 @@ void bind_tensor(nb::module_& module) {
                    [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data()); })
       .def_prop_ro("device", [](const Tensor& self) { return to_string(self.device()); })
       .def_prop_ro("base", base_of)
-      .def_prop_ro("is_whole", is_whole)
+      .def_prop_ro("original", original_of)
       .def("numpy", to_numpy)
       .def("dlpack",
            [](nb::handle self) { return share<nb::array_api>(self, nb::cast<const Tensor&>(self).dtype()); });

@@ -205,19 +205,20 @@ struct Tracer : GemmTile {
 
 std::string TileRecipe::describe() const {
   // Every launch comes here, so the formats are parsed beforehand.
-  std::string text =
-      fmt::format(FMT_COMPILE("tile={}x{}x{} precision={}"), tiles.m, tiles.n, tiles.k, name(precision));
+  fmt::memory_buffer text;
+  const fmt::appender out(text);
+  fmt::format_to(out, FMT_COMPILE("tile={}x{}x{} precision={}"), tiles.m, tiles.n, tiles.k, name(precision));
   if (tiles.splits > 1)
-    text += fmt::format(FMT_COMPILE(" split_{}={}"), "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
-  if (tiles.sum_k > 0) text += fmt::format(FMT_COMPILE(" sum_k={}"), tiles.sum_k);
-  if (tiles.store_n > 0) text += fmt::format(FMT_COMPILE(" store_n={}"), tiles.store_n);
-  if (tiles.stages > 0) text += fmt::format(FMT_COMPILE(" stages={}"), tiles.stages);
-  if (tiles.threads > 0) text += fmt::format(FMT_COMPILE(" threads={}"), tiles.threads);
-  if (tiles.persistent) text += " persistent";
-  if (tiles.backs_up) text += " backs_up";
-  if (activation != Activation::none) text += fmt::format(FMT_COMPILE(" activation={}"), name(activation));
-  if (accumulate) text += " accumulate";
-  return text;
+    fmt::format_to(out, FMT_COMPILE(" split_{}={}"), "mnk"[static_cast<int>(tiles.split_axis)], tiles.splits);
+  if (tiles.sum_k > 0) fmt::format_to(out, FMT_COMPILE(" sum_k={}"), tiles.sum_k);
+  if (tiles.store_n > 0) fmt::format_to(out, FMT_COMPILE(" store_n={}"), tiles.store_n);
+  if (tiles.stages > 0) fmt::format_to(out, FMT_COMPILE(" stages={}"), tiles.stages);
+  if (tiles.threads > 0) fmt::format_to(out, FMT_COMPILE(" threads={}"), tiles.threads);
+  if (tiles.persistent) fmt::format_to(out, FMT_COMPILE(" persistent"));
+  if (tiles.backs_up) fmt::format_to(out, FMT_COMPILE(" backs_up"));
+  if (activation != Activation::none) fmt::format_to(out, FMT_COMPILE(" activation={}"), name(activation));
+  if (accumulate) fmt::format_to(out, FMT_COMPILE(" accumulate"));
+  return fmt::to_string(text);
 }
 
 Expr GemmTile::across() const { return T::ceildiv(b.shape(1), tiles.block_columns()); }

@@ -39,13 +39,13 @@ std::int64_t matrix_bytes(const Tensor& tiles) {
   return last[0] * last[1] * last[2];
 }
 
-void constrain(std::vector<Axis>& axes, const Walk& walk) {
+void constrain(Axes& axes, const Walk& walk) {
   for (std::size_t i = 1; i < axes.size(); ++i) {
     if (walk.stride(axes[i]) != walk.stride(axes[i - 1]) * axes[i - 1].extent) axes[i].fuses_inward = false;
   }
 }
 
-void add_array(std::vector<Axis>& axes, const Walk& walk) {
+void add_array(Axes& axes, const Walk& walk) {
   constrain(axes, walk);
   if (walk.use != Use::weights) return;
   for (Axis& axis : axes) {
@@ -56,7 +56,7 @@ void add_array(std::vector<Axis>& axes, const Walk& walk) {
 }
 
 /// Removes and returns the longest axis that may play a part; an axis of length one if none may.
-Axis take_longest(std::vector<Axis>& axes, bool Axis::*may) {
+Axis take_longest(Axes& axes, bool Axis::*may) {
   auto longest = axes.end();
   for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
     if ((*axis).*may && (longest == axes.end() || axis->extent > longest->extent)) longest = axis;
@@ -68,7 +68,7 @@ Axis take_longest(std::vector<Axis>& axes, bool Axis::*may) {
 }
 
 /// Counts like an odometer; false once it has rolled over.
-bool advance(std::vector<Axis>& loops) {
+bool advance(Axes& loops) {
   for (Axis& loop : loops) {
     if (++loop.index < loop.extent) return true;
     loop.index = 0;
@@ -84,13 +84,17 @@ std::int64_t num_rows(const Piece& piece, Use use, const Shape& shape) {
   return use == Use::rows ? piece.rows.extent : shape[shape.size() - 2];
 }
 
+Tensor unowned_view(const Tensor& tensor, Shape shape, Shape strides, std::int64_t offset) {
+  return {tensor.address(offset), tensor.dtype(), std::move(shape), std::move(strides), tensor.device()};
+}
+
 }  // namespace
 
 Tensor Piece::of(const Tensor& tensor, Use use) const {
   const Walk walk{tensor, use};
-  return tensor.view({num_matrices(*this, use), num_rows(*this, use, tensor.shape()), tensor.shape().back()},
-                     {walk.stride(batch), walk.row_stride(*this), tensor.strides().back()},
-                     walk.offset(*this));
+  return unowned_view(
+      tensor, {num_matrices(*this, use), num_rows(*this, use, tensor.shape()), tensor.shape().back()},
+      {walk.stride(batch), walk.row_stride(*this), tensor.strides().back()}, walk.offset(*this));
 }
 
 ScaledTensor Piece::of(const ScaledTensor& q, Use use, std::optional<Tensor> factor) const {
@@ -98,7 +102,7 @@ ScaledTensor Piece::of(const ScaledTensor& q, Use use, std::optional<Tensor> fac
   const auto scales = [&] {
     if (q.scale_layout() == ScaleLayout::row_major) return of(q.scales(), use);
     const Tensor tiles = scale_tiles(q);
-    return tiles.view({matrices * matrix_bytes(tiles)}, {1}, walk_tiles(tiles).offset(*this));
+    return unowned_view(tiles, {matrices * matrix_bytes(tiles)}, {1}, walk_tiles(tiles).offset(*this));
   };
   return {of(q.data(), use),
           scales(),
@@ -110,8 +114,8 @@ ScaledTensor Piece::of(const ScaledTensor& q, Use use, std::optional<Tensor> fac
 std::optional<Tensor> Piece::factor_of(const ScaledTensor& q, Use use) const {
   if (!q.global_scale()) return std::nullopt;
   const Walk walk{*q.global_scale(), use, 0};
-  return walk.array.view({num_matrices(*this, use), num_rows(*this, use, q.shape())},
-                         {walk.stride(batch), walk.row_stride(*this)}, walk.offset(*this));
+  return unowned_view(walk.array, {num_matrices(*this, use), num_rows(*this, use, q.shape())},
+                      {walk.stride(batch), walk.row_stride(*this)}, walk.offset(*this));
 }
 
 Batching::Batching(const Shape& result) {

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <vector>
 
 #include "runtime/queue.hpp"
 
@@ -35,11 +34,14 @@ struct Axis {
   bool selects_weights = false;
 };
 
+using Axes = SmallVector<Axis, 4>;
+
 /// The share of the operands that one launch takes. Scaled operands have their blocks along the last axis.
+/// Its views do not keep their memory alive: counting references is slow, and the operands outlast them.
 struct Piece {
   Axis batch;
   Axis rows;
-  std::vector<Axis> loops;
+  Axes loops;
 
   Tensor of(const Tensor& tensor, Use use = Use::rows) const;
   /// Takes `factor` in place of its own.
@@ -62,7 +64,7 @@ class Batching {
 
  private:
   /// Those longer than one, innermost first.
-  std::vector<Axis> axes_;
+  Axes axes_;
 };
 
 }  // namespace microtile::ops

@@ -149,6 +149,10 @@ struct Binder {
   Target target;
 
   void operator()(std::monostate /*left_out*/) const {}
+  template <class Value>
+  void operator()(const Value* value) const {
+    (*this)(*value);
+  }
   void operator()(const Tensor& dense) const { add(strided_array(dense, dense.dtype(), dense.shape())); }
 
   void operator()(const ScaledTensor& q) const {
@@ -191,11 +195,11 @@ struct Binder {
     if (q.global_scale()) add(broadcast_factor(*q.global_scale(), shape));
   }
 
-  void add(Array array) const {
-    array.signature.alignment = useful_alignment(array.signature, target);
+  void add(const Array& array) const {
+    ir::ArraySignature& facts = signature.arrays[signature.num_arrays++] = array.signature;
+    facts.alignment = useful_alignment(array.signature, target);
     // Only a copy engine cares, so on the CPU it would split the cache for nothing.
-    if (target == Target::cpu) array.signature.ascending = false;
-    signature.arrays[signature.num_arrays++] = array.signature;
+    if (target == Target::cpu) facts.ascending = false;
     arrays.push_back(array.ref);
   }
 };
@@ -218,7 +222,7 @@ std::string describe(const ir::ArraySignature& array) {
 
 }  // namespace
 
-BoundArguments bind_arguments(std::span<const Argument> arguments, Target target) {
+BoundArguments bind_arguments(const ArgumentViews& arguments, Target target) {
   BoundArguments bound;
   bound.signature.resize(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
@@ -242,23 +246,23 @@ ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signatu
   return signature.turned ? ir::turned(scaled) : scaled;
 }
 
-std::string name_of(std::span<const Argument> arguments, std::size_t index) {
+std::string name_of(const ArgumentViews& arguments, std::size_t index) {
   const std::string_view name = arguments[index].name;
   return name.empty() ? fmt::format("arg{}", index) : std::string(name);
 }
 
-void check_arguments_are_on(Device device, std::string_view kernel, std::span<const Argument> arguments) {
+void check_arguments_are_on(Device device, std::string_view kernel, const ArgumentViews& arguments) {
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    if (const Device actual = arguments[index].device().value_or(device); actual != device) {
+    if (const Device actual = arguments[index].device.value_or(device); actual != device) {
       reject("{}: all arguments must be on {}, but {} is on {}", kernel, to_string(device),
              name_of(arguments, index), to_string(actual));
     }
   }
 }
 
-std::optional<Device> common_device(std::string_view kernel, std::span<const Argument> arguments) {
-  for (const Argument& argument : arguments) {
-    if (const std::optional<Device> device = argument.device()) {
+std::optional<Device> common_device(std::string_view kernel, const ArgumentViews& arguments) {
+  for (const ArgumentView& argument : arguments) {
+    if (const std::optional<Device> device = argument.device) {
       check_arguments_are_on(*device, kernel, arguments);
       return device;
     }
@@ -287,15 +291,11 @@ Argument::Argument(std::nullopt_t /*left_out*/) {}
 Argument::Argument(Tensor tensor) : value(std::move(tensor)) {}
 Argument::Argument(ScaledTensor tensor) : value(std::move(tensor)) {}
 Argument::Argument(Fractal matrix) : value(std::move(matrix)) {}
+Argument::Argument(std::string_view name, Argument unnamed) : name(name), value(std::move(unnamed.value)) {}
 
 Argument::Argument(const Operand& operand)
     : value(std::visit([](const auto& tensor) { return decltype(value)(tensor); }, operand)) {}
 
-std::optional<Device> Argument::device() const {
-  if (const auto* dense = std::get_if<Tensor>(&value)) return dense->device();
-  if (const auto* scaled = std::get_if<ScaledTensor>(&value)) return scaled->device();
-  if (const auto* fractal = std::get_if<Fractal>(&value)) return device_of(fractal->array());
-  return std::nullopt;
-}
+std::optional<Device> Argument::device() const { return runtime::ArgumentView(name, value).device; }
 
 }  // namespace microtile

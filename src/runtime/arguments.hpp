@@ -1,11 +1,10 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 
 #include "ir/buffer.hpp"
-#include "microtile/kernel.hpp"
+#include "runtime/argument_view.hpp"
 
 namespace microtile::runtime {
 
@@ -29,17 +28,17 @@ struct BoundArguments {
 };
 
 /// Keeps out of the signature what `target` has no use for, so that it compiles fewer kernels.
-BoundArguments bind_arguments(std::span<const Argument> arguments, Target target);
+BoundArguments bind_arguments(const ArgumentViews& arguments, Target target);
 
 /// The buffer that stands for an argument in a tile program.
 ir::Buffer make_buffer(const std::string& name, const ArgumentSignature& signature);
 
 /// An argument's own name, or else one from its position.
-std::string name_of(std::span<const Argument> arguments, std::size_t index);
+std::string name_of(const ArgumentViews& arguments, std::size_t index);
 
-void check_arguments_are_on(Device device, std::string_view kernel, std::span<const Argument> arguments);
+void check_arguments_are_on(Device device, std::string_view kernel, const ArgumentViews& arguments);
 /// The device that all arguments are on; absent if all were left out.
-std::optional<Device> common_device(std::string_view kernel, std::span<const Argument> arguments);
+std::optional<Device> common_device(std::string_view kernel, const ArgumentViews& arguments);
 
 std::string to_string(const ArgumentSignature& signature);
 

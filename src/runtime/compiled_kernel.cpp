@@ -18,7 +18,7 @@ namespace {
 
 using State = CompiledKernel::State;
 
-ir::Kernel trace(const runtime::Definition& program, std::span<const Argument> arguments,
+ir::Kernel trace(const runtime::Definition& program, const runtime::ArgumentViews& arguments,
                  std::span<const runtime::ArgumentSignature> signature) {
   std::vector<ir::Buffer> buffers;
   buffers.reserve(arguments.size());
@@ -43,7 +43,7 @@ void check_signature(const State& kernel, std::span<const runtime::ArgumentSigna
 
 }  // namespace
 
-State::State(const runtime::Definition& program, std::span<const Argument> arguments,
+State::State(const runtime::Definition& program, const runtime::ArgumentViews& arguments,
              std::vector<runtime::ArgumentSignature> signature, Target target)
     : target(target), signature(std::move(signature)), traced(trace(program, arguments, this->signature)) {
   ir::check_written_first(traced, ir::Space::fragment);
@@ -119,7 +119,8 @@ void State::run(std::span<const ir::ArrayRef> arrays, Device device, const Conte
   if (is_simulator(target)) return simulation()(arrays, backend.usual_cores);
   backend.check_device(device.index);
   const int num_cores = runtime::platform(device.kind).num_cores(device.index);
-  const auto& gpu_kernel = dynamic_cast<const runtime::GpuKernel&>(*generated);
+  // Every backend with devices makes these.
+  const auto& gpu_kernel = static_cast<const runtime::GpuKernel&>(*generated);
   const unsigned num_blocks = gpu_kernel.count_blocks(arrays, num_cores);
   if (num_blocks != 0)
     gpu_kernel.launch(compilation().binary, num_blocks, arrays, device.index, context.stream);
@@ -175,9 +176,10 @@ bool CompiledKernel::writes(std::size_t argument) const {
 }
 
 void CompiledKernel::launch(const std::vector<Argument>& arguments, const Context& context) const {
-  const runtime::BoundArguments bound = runtime::bind_arguments(arguments, state_->target);
+  const runtime::ArgumentViews views = arguments;
+  const runtime::BoundArguments bound = runtime::bind_arguments(views, state_->target);
   check_signature(*state_, bound.signature);
-  const std::optional<Device> device = runtime::common_device(name(), arguments);
+  const std::optional<Device> device = runtime::common_device(name(), views);
   // With no array to write to, a kernel has no effect.
   if (!device) return;
   runtime::check_target_runs_on(state_->target, *device);

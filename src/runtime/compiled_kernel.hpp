@@ -17,7 +17,7 @@
 namespace microtile {
 
 struct CompiledKernel::State {
-  State(const runtime::Definition& program, std::span<const Argument> arguments,
+  State(const runtime::Definition& program, const runtime::ArgumentViews& arguments,
         std::vector<runtime::ArgumentSignature> signature, Target target);
 
   static CompiledKernel wrap(std::shared_ptr<const State> state) { return CompiledKernel(std::move(state)); }

@@ -15,7 +15,7 @@ class KernelCache {
  public:
   /// Compiles the kernel if it is new. The result lives as long as the cache.
   const std::shared_ptr<const CompiledKernel::State>& find(const Definition& program,
-                                                           std::span<const Argument> arguments,
+                                                           const ArgumentViews& arguments,
                                                            const BoundArguments& bound, Target target);
 
  private:

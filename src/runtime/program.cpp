@@ -28,7 +28,7 @@ std::size_t KernelCache::Hash::operator()(const Key& key) const {
 }
 
 const std::shared_ptr<const CompiledKernel::State>& KernelCache::find(const Definition& program,
-                                                                      std::span<const Argument> arguments,
+                                                                      const ArgumentViews& arguments,
                                                                       const BoundArguments& bound,
                                                                       Target target) {
   {
@@ -63,17 +63,19 @@ void Program::check_count(const std::string& name, std::size_t expected, std::si
 
 void Program::launch(const std::vector<Argument>& arguments, std::optional<Target> target,
                      const Context& context) const {
-  const Device device = runtime::common_device(state_->definition.name, arguments).value_or(Device::cpu());
+  const runtime::ArgumentViews views = arguments;
+  const Device device = runtime::common_device(state_->definition.name, views).value_or(Device::cpu());
   const Target chosen = target ? *target : default_target(device);
   runtime::check_target_runs_on(chosen, device);
-  const runtime::BoundArguments bound = runtime::bind_arguments(arguments, chosen);
-  state_->kernels.find(state_->definition, arguments, bound, chosen)->run(bound.arrays, device, context);
+  const runtime::BoundArguments bound = runtime::bind_arguments(views, chosen);
+  state_->kernels.find(state_->definition, views, bound, chosen)->run(bound.arrays, device, context);
 }
 
 CompiledKernel compile(const Program& program, const std::vector<Argument>& arguments, Target target) {
   Program::State& state = *program.state_;
+  const runtime::ArgumentViews views = arguments;
   return CompiledKernel::State::wrap(
-      state.kernels.find(state.definition, arguments, runtime::bind_arguments(arguments, target), target));
+      state.kernels.find(state.definition, views, runtime::bind_arguments(views, target), target));
 }
 
 }  // namespace microtile

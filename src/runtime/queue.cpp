@@ -74,7 +74,7 @@ void Queue::fill(const Tensor& tensor, std::uint32_t bits) const {
   fill_bits(tensor, bits, context_);
 }
 
-void Queue::launch(const runtime::Definition& program, std::span<const Argument> arguments) const {
+void Queue::launch(const runtime::Definition& program, const runtime::ArgumentViews& arguments) const {
   // Never destroyed: other threads may still be launching as the process exits.
   static auto* const cache = new runtime::KernelCache;
   const runtime::BoundArguments bound = runtime::bind_arguments(arguments, target_);

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "microtile/kernel.hpp"
+#include "runtime/argument_view.hpp"
 
 namespace microtile {
 namespace runtime {
@@ -43,10 +42,7 @@ class Queue {
   void fill(const Tensor& tensor, std::uint32_t bits) const;
   /// The kernel is kept for the life of the process and found again by the program's name and constants,
   /// which must therefore spell out everything that its body depends on.
-  void launch(const runtime::Definition& program, std::span<const Argument> arguments) const;
-  void launch(const runtime::Definition& program, std::initializer_list<Argument> arguments) const {
-    launch(program, std::span(arguments));
-  }
+  void launch(const runtime::Definition& program, const runtime::ArgumentViews& arguments) const;
   /// Gives the reason for a slower plan.
   void note(std::string_view reason) const;
 

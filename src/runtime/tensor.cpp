@@ -1,5 +1,7 @@
 #include "microtile/tensor.hpp"
 
+#include <fmt/compile.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -28,7 +30,7 @@ Shape row_major_strides(const Shape& shape) {
 
 std::string to_string(Device device) {
   if (device.kind == Device::Kind::cpu) return "cpu";
-  return (device.kind == Device::Kind::cuda ? "cuda:" : "hip:") + std::to_string(device.index);
+  return fmt::format(FMT_COMPILE("{}:{}"), device.kind == Device::Kind::cuda ? "cuda" : "hip", device.index);
 }
 
 void check_shape(const Shape& shape) {
@@ -91,11 +93,15 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
-Tensor Tensor::view(Shape shape, Shape strides, std::int64_t offset) const {
+void* Tensor::address(std::int64_t offset) const {
   // Added as integers, because the tensors of an explanation have no memory to point into.
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data_) + offset * (info(dtype_).bits / 8);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return {reinterpret_cast<void*>(address), dtype_, std::move(shape), std::move(strides), device_, owner_};
+  return reinterpret_cast<void*>(address);
+}
+
+Tensor Tensor::view(Shape shape, Shape strides, std::int64_t offset) const {
+  return {address(offset), dtype_, std::move(shape), std::move(strides), device_, owner_};
 }
 
 Tensor Tensor::T() const {

@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "ir/kernel.hpp"
+#include "microtile/small_vector.hpp"
 
 namespace microtile {
 
@@ -23,32 +23,31 @@ class Parameters {
             std::vector<const void*>& values) const;
 
  private:
-  /// Where in the launch's arrays a parameter's value lies.
   struct Parameter {
-    enum class Field : std::uint8_t { data, shape, stride };
-    int array;
-    Field field;
-    int axis = 0;
+    /// Where its value lies among the bytes of the launch's arrays.
+    std::size_t offset;
     const ir::ExprNode* variable = nullptr;
-
-    const void* address(std::span<const ir::ArrayRef> arrays) const;
   };
-
-  /// One node of the grid's expressions, whose operands are earlier steps.
+  // Each launch computes its grid, so the nodes of that are numbered and put in order once. The core count
+  // is number zero.
+  struct Input {
+    int result;
+    std::size_t offset;
+  };
   struct Step {
     const ir::ExprNode* node;
     std::array<int, 3> operands{};
-    /// For a variable other than the core count.
-    std::optional<Parameter> source;
+    int result = 0;
   };
 
-  int add_step(const ir::Expr& expr);
+  int number(const ir::Expr& expr, std::vector<const ir::ExprNode*>& numbered);
 
   const ir::Kernel& kernel_;
   std::vector<Parameter> parameters_;
-  /// Each launch evaluates these in order, which takes no table of variables and visits no node twice.
+  /// Has a place for every node.
+  SmallVector<std::int64_t, 32> constants_;
+  std::vector<Input> inputs_;
   std::vector<Step> steps_;
-  /// The steps that give the grid's extents.
   std::vector<int> extents_;
 };
 

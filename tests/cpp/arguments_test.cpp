@@ -21,8 +21,7 @@ Tensor array(DType dtype, const Shape& shape, const Shape& strides = {}) {
 }
 
 BoundArguments bind_one(const Argument& operand, Target target = Target::sm90) {
-  const Argument argument{"x", operand};
-  return bind_arguments({&argument, 1}, target);
+  return bind_arguments({{"x", operand.value}}, target);
 }
 
 ir::ArraySignature signature_of(const Argument& operand, Target target = Target::sm90) {

@@ -89,10 +89,9 @@ void Launcher::launch(const std::string& cubin, unsigned num_blocks, std::span<c
   const ContextScope scope(gpu);
   Handle function = function_on(gpu, cubin);
 
+  SmallVector<TensorMap, 8> maps;
   // Reused, so that a warm launch does not allocate them.
-  thread_local std::vector<TensorMap> maps;
   thread_local std::vector<const void*> values;
-  maps.clear();
   for (std::size_t number = 0; number < module_.tensor_maps.size(); ++number)
     maps.push_back(encode(tiled_map(number, arrays)));
   parameters_.bind(arrays, gpu.num_cores, values);
