@@ -9,6 +9,7 @@ import json
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -31,8 +32,10 @@ LAYERS = {
     "gpt-oss down": (2880, 2880),
 }
 ALIGNED = [1, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 8192]
-# Each is compared with the aligned size before it.
-ODD = [9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097]
+# Each of these is compared with the nearest aligned size.
+JUST_PAST = [9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097]
+ODD = [75, 100, 150, 200, 300, 450, 600, 850, 1100, 1500, 2500]
+SIZES = sorted(ALIGNED + JUST_PAST + ODD)
 # Rounding to bfloat16 makes nearly all of it.
 ERROR_BOUND = 2.0**-8
 ROTATED_CACHES = 6
@@ -62,15 +65,22 @@ def sweep(n: int, k: int, a_type: str, b_type: str, backend: GpuBackend) -> dict
     theirs = [dense.clone() for _ in range(count(dense.nbytes))]
     activations = backend.random(max(ALIGNED), k, seed=0).bfloat16()
     decoded = mt.dequantize(w).double()
+    operand = activations if a_type == "bfloat16" else mt.quantize(activations, a_type)
+
+    # Compiles the kernels side by side, on another stream.
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(len(SIZES)) as pool:
+        list(pool.map(lambda m: mt.gemm(operand[:m], w, out_dtype="bfloat16"), SIZES))
+    torch.cuda.synchronize()
+
     times = {}
-    for m in sorted(ALIGNED + ODD):
-        x, out = activations[:m], backend.poisoned(m, n, "bfloat16")
-        a = x if a_type == "bfloat16" else mt.quantize(x, a_type)
+    for m in SIZES:
+        x, a, out = activations[:m], operand[:m], backend.poisoned(m, n, "bfloat16")
         copies = math.ceil(MOST_FLOPS_IN_A_GRAPH / (2 * m * n * k))
         ours_us = microseconds([partial(mt.gemm, a, b, out=out) for b in ours[:copies]], backend)
         # The first and last rows, where tiles start and end.
         rows = [0, m - 1]
-        exact = (x if a is x else mt.dequantize(a))[rows].double() @ decoded.T
+        exact = (x if operand is activations else mt.dequantize(a))[rows].double() @ decoded.T
         if not (error := float((out[rows] - exact).norm() / exact.norm())) < ERROR_BOUND:
             raise SystemExit(f"{m} x {n} x {k} is wrong: its relative error is {error}")
         baseline = [partial(torch.matmul, x, b.T, out=out) for b in theirs[:copies]]
@@ -78,14 +88,23 @@ def sweep(n: int, k: int, a_type: str, b_type: str, backend: GpuBackend) -> dict
     return times
 
 
+def least_rate(times: dict[int, float], sizes: list[int]) -> str:
+    def rate(m: int) -> float:
+        neighbour = min(ALIGNED, key=lambda aligned: abs(aligned - m))
+        return m / times[m] / (neighbour / times[neighbour])
+
+    worst = min(sizes, key=rate)
+    return f"{rate(worst):.0%} ({worst})"
+
+
 def summary(times: dict[int, tuple[float, float]]) -> list[str]:
     ours = {m: pair[0] for m, pair in times.items()}
     fall, fall_at = max((1 - ours[m] / ours[less], (less, m)) for m in ours for less in ours if less < m)
-    rate, rate_at = min((m / ours[m] / ((m - 1) / ours[m - 1]), m) for m in ODD)
     speedup, speedup_at = min((baseline / mine, m) for m, (mine, baseline) in times.items())
     return [
         f"{fall:.0%} ({fall_at[0]} to {fall_at[1]})" if fall > 0 else "none",
-        f"{rate:.0%} ({rate_at})",
+        least_rate(ours, JUST_PAST),
+        least_rate(ours, ODD),
         f"{speedup:.2f}x ({speedup_at})",
     ]
 
@@ -99,7 +118,9 @@ def main() -> None:
 
     backend = GpuBackend("cuda")
     print(f"{backend.description}: {options.a} x {options.b}, with M in brackets")
-    print("| Layer | N x K | Largest fall in time | Least rate at 2^i + 1 | Least speed-up |")
+    print(
+        "| Layer | N x K | Largest fall in time | Least rate at 2^i + 1 | At other odd M | Least speed-up |"
+    )
     results = {}
     with backend.scope():
         for name, (n, k) in LAYERS.items():

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "kernels/fold.hpp"
-#include "kernels/hopper_tiles.hpp"
+#include "kernels/hopper_plans.hpp"
 #include "kernels/scratch.hpp"
 
 namespace microtile::kernels {
@@ -55,7 +55,7 @@ void gemm_folded(const Queue& queue, const GemmProblem& problem) {
   narrow.a_factor = a_folded.factors;
   narrow.b_factor = b_folded.factors;
   // The filter would put a sum over splits under a condition.
-  GemmTiles tiles = choose_hopper_tiles(narrow, queue.num_cores(), false);
+  GemmTiles tiles = choose_hopper_tiles(narrow, queue.num_cores());
   // Products with more significant bits lose them sooner. One 4-bit operand keeps that within what "fast"
   // allows.
   const int a_bits = type_of(a).bits();

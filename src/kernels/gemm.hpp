@@ -1,11 +1,19 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "runtime/queue.hpp"
 
 namespace microtile::kernels {
+
+/// Where a product's rows lie among those of the whole operation: row `i` of matrix `m` has the number
+/// `first + m * steps[0] + i * steps[1]`. One axis steps over all the indices of the other.
+struct RowNumbering {
+  std::int64_t first = 0;
+  std::array<std::int64_t, 2> steps = {1, 1};
+};
 
 /// A checked product. Scaled operands have their blocks along the last axis and carry no tensor factor.
 struct GemmProblem {
@@ -28,6 +36,8 @@ struct GemmProblem {
   /// cut up.
   std::int64_t total_rows = 0;
   std::int64_t total_matrices = 1;
+  /// For the same reason, a plan that gives rows to different kernels goes by these numbers.
+  RowNumbering numbering;
 };
 
 /// Plans the product for the queue's target and launches it.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/hopper_plans.hpp"
 #include "kernels/hopper_tiles.hpp"
 
 namespace microtile::kernels {
@@ -59,7 +60,7 @@ GemmTiles hopper_tiles(const Queue& queue, const GemmProblem& problem) {
   if (type_of(problem.a).is_scaled())
     queue.note("a is decoded to bfloat16 again for every tile: a dense bfloat16 a is faster");
   const std::optional<GemmTiles> decoding = hopper_decoding_tiles(problem, queue.num_cores());
-  GemmTiles tiles = decoding ? *decoding : choose_hopper_tiles(problem, queue.num_cores(), false);
+  GemmTiles tiles = decoding ? *decoding : choose_hopper_tiles(problem, queue.num_cores());
   // These serve tiles that end where the result does.
   tiles.backs_up = false;
   tiles.store_n = 0;

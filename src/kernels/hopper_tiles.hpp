@@ -1,12 +1,14 @@
 #pragma once
 
-#include "kernels/gemm_program.hpp"
+#include <optional>
+#include <vector>
+
+#include "kernels/hopper_setting.hpp"
 
 namespace microtile::kernels {
 
-/// The tiles that a model of Hopper expects to be fastest, among those that fit. K is split only if
-/// `may_split_k`.
-GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores, bool may_split_k = true);
+/// All the tiles that are worth rating and that fit.
+std::vector<GemmTiles> hopper_candidates(const HopperSetting& setting);
 
 /// `shape` with the step along K and the stages that suit it, if it fits.
 std::optional<GemmTiles> with_hopper_pipeline(const GemmProblem& problem, const GemmTiles& shape);

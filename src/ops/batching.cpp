@@ -90,6 +90,12 @@ Tensor unowned_view(const Tensor& tensor, Shape shape, Shape strides, std::int64
 
 }  // namespace
 
+std::int64_t Piece::first_row() const {
+  std::int64_t row = 0;
+  for (const Axis& loop : loops) row += loop.index * loop.step;
+  return row;
+}
+
 Tensor Piece::of(const Tensor& tensor, Use use) const {
   const Walk walk{tensor, use};
   return unowned_view(
@@ -120,8 +126,11 @@ std::optional<Tensor> Piece::factor_of(const ScaledTensor& q, Use use) const {
 
 Batching::Batching(const Shape& result) {
   const int leading = static_cast<int>(result.size()) - 1;
+  std::int64_t step = 1;
   for (int depth = 0; depth < leading; ++depth) {
-    if (const std::int64_t extent = result[leading - 1 - depth]; extent > 1) axes_.push_back({depth, extent});
+    const std::int64_t extent = result[leading - 1 - depth];
+    if (extent > 1) axes_.push_back({depth, extent, step});
+    step *= extent;
   }
 }
 

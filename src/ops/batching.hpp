@@ -26,6 +26,8 @@ struct Axis {
   /// How many leading axes follow it: zero for the result's rows. Fused axes take the innermost's.
   int depth = 0;
   std::int64_t extent = 1;
+  /// How many of the result's rows one index stands for.
+  std::int64_t step = 1;
   /// Where the host's loop stands.
   std::int64_t index = 0;
   bool fuses_inward = true;
@@ -43,6 +45,8 @@ struct Piece {
   Axis rows;
   Axes loops;
 
+  /// The number of its first row among all the result's.
+  std::int64_t first_row() const;
   Tensor of(const Tensor& tensor, Use use = Use::rows) const;
   /// Takes `factor` in place of its own.
   ScaledTensor of(const ScaledTensor& q, Use use = Use::rows, std::optional<Tensor> factor = {}) const;

@@ -86,7 +86,8 @@ void launch(const Queue& queue, const Operand& a, const Operand& b, const Operan
                           .accumulate = options.accumulate,
                           .precision = options.precision,
                           .total_rows = rows / matrices,
-                          .total_matrices = matrices});
+                          .total_matrices = matrices,
+                          .numbering = {piece.first_row(), {piece.batch.step, piece.rows.step}}});
   });
 }
 

@@ -107,7 +107,7 @@ def test_a_sweep_of_m_needs_a_handful_of_kernels(types, target):
 def test_no_weights_need_more_kernels(weights):
     a, b = operands.blank(BF16, (8192, weights[1])), operands.blank("mxfp4", weights)
     plans = (mt.explain(mt.gemm, a[:m], b, target="sm90") for m in [1, *range(9, 8192, 24)])
-    assert len({plan.kernels[0].constants for plan in plans}) <= 8
+    assert len({kernel.constants for plan in plans for kernel in plan.kernels}) <= 8
 
 
 @both_targets

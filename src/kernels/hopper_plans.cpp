@@ -1,0 +1,116 @@
+// Picks the kernels for each M, and remembers them.
+#include "kernels/hopper_plans.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/hopper_selection.hpp"
+#include "kernels/hopper_tiles.hpp"
+
+namespace microtile::kernels {
+namespace {
+
+/// The plans for one shape of weights.
+class Planner {
+ public:
+  explicit Planner(const HopperSetting& setting) : setting_(setting) {
+    for (const GemmTiles& tiles : hopper_candidates(setting)) {
+      const RatedTiles rated(setting, tiles);
+      const auto time = [&](const RatedTiles& of) { return of.time(tiles.m, setting.channels); };
+      if (!streams(tiles)) {
+        tall_.push_back(rated);
+      } else if (streaming_.empty() || streaming_.back().tiles().m != tiles.m) {
+        streaming_.push_back(rated);
+      } else if (time(rated) < time(streaming_.back())) {
+        streaming_.back() = rated;
+      }
+    }
+  }
+
+  const HopperSetting& setting() const { return setting_; }
+
+  HopperPlan plan(std::int64_t rows) {
+    for (const RatedTiles& rated : streaming_) {
+      if (rows <= rated.tiles().m) return {{rated.tiles(), 0, rows, 0, setting_.channels}};
+    }
+    if (const auto found = plans_.find(rows); found != plans_.end()) return found->second;
+    if (kept_.empty()) kept_ = select_kernels(setting_, streaming_, tall_);
+    constexpr std::size_t kMostRemembered = 256;
+    if (plans_.size() == kMostRemembered) plans_.clear();
+    return plans_[rows] = fastest(rows).parts;
+  }
+
+ private:
+  struct TimedPlan {
+    double time = kNever;
+    HopperPlan parts;
+  };
+
+  /// With all these rows in each launch.
+  TimedPlan fastest_by_columns(std::int64_t rows) const {
+    const std::int64_t columns = setting_.channels;
+    TimedPlan best;
+    for (const RatedTiles& left : kept_) {
+      if (const double time = left.time(rows, columns); time < best.time)
+        best = {time, {{left.tiles(), 0, rows, 0, columns}}};
+      const std::int64_t cut = left.column_cut(rows, columns);
+      if (cut == 0) continue;
+      const double before = left.time(rows, cut);
+      if (before >= best.time) continue;
+      for (const RatedTiles& right : kept_) {
+        if (const double time = before + right.added_time(rows, columns - cut); time < best.time)
+          best = {time, {{left.tiles(), 0, rows, 0, cut}, {right.tiles(), 0, rows, cut, columns}}};
+      }
+    }
+    return best;
+  }
+
+  TimedPlan fastest(std::int64_t rows) const {
+    const std::int64_t columns = setting_.channels;
+    TimedPlan best = fastest_by_columns(rows);
+    for (const RatedTiles& rated : kept_) {
+      for (const std::int64_t cut : rated.row_cuts(rows, columns)) {
+        const TimedPlan upper = fastest_by_columns(cut);
+        for (const RatedTiles& lower : kept_) {
+          const double time = upper.time + lower.added_time(rows - cut, columns);
+          if (time >= best.time) continue;
+          best = {time, upper.parts};
+          best.parts.push_back({lower.tiles(), cut, rows, 0, columns});
+        }
+      }
+    }
+    return best;
+  }
+
+  HopperSetting setting_;
+  /// The best of each height, from the shortest.
+  std::vector<RatedTiles> streaming_;
+  std::vector<RatedTiles> tall_;
+  /// Empty until a product has too many rows to stream.
+  std::vector<RatedTiles> kept_;
+  std::unordered_map<std::int64_t, HopperPlan> plans_;
+};
+
+/// Remembered, since a model multiplies by the same few shapes again and again.
+Planner& planner_for(const HopperSetting& setting) {
+  constexpr std::size_t kMostRemembered = 64;
+  thread_local std::vector<Planner> known;
+  const auto found =
+      std::find_if(known.begin(), known.end(), [&](const Planner& one) { return one.setting() == setting; });
+  if (found != known.end()) return *found;
+  if (known.size() == kMostRemembered) known.erase(known.begin());
+  return known.emplace_back(setting);
+}
+
+}  // namespace
+
+HopperPlan plan_for_hopper(const GemmProblem& problem, int cores) {
+  return planner_for({problem, cores, true}).plan(problem.total_rows);
+}
+
+GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores) {
+  return planner_for({problem, cores, false}).plan(problem.total_rows)[0].tiles;
+}
+
+}  // namespace microtile::kernels
