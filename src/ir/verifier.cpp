@@ -306,10 +306,16 @@ class Verifier {
     }
   }
 
-  void check_node(const SumSplits& sum) const {
+  void check_node(const SumSplits& sum) {
     if (sum.fragment->space != Space::fragment || sum.fragment->type != DType::float32)
       refuse(where_, "a sum over splits takes a float32 fragment, which {} is not", sum.fragment->name);
-    if (depth_ > 0) refuse(where_, "a sum over splits may not stand in a loop or under a condition");
+    if (depth_ > (guard_ != nullptr ? 1 : 0) || sums_guard_.value_or(guard_) != guard_) {
+      refuse(where_,
+             "a sum over splits may not stand in a loop or under a condition, except one that is the same "
+             "for the "
+             "whole grid and holds all such sums");
+    }
+    sums_guard_ = guard_;
   }
 
   void check_node(const Let& let) { scope_[let.variable.get()] = range_of(let.value); }
@@ -329,7 +335,9 @@ class Verifier {
     // The condition may narrow any range.
     const auto outer = scope_;
     for (auto& entry : scope_) entry.second.reset();
+    if (depth_ == 0 && is_uniform(branch.condition)) guard_ = &branch;
     check_nested(branch.body);
+    if (guard_ == &branch) guard_ = nullptr;
     scope_ = outer;
   }
 
@@ -337,6 +345,20 @@ class Verifier {
   static void check_node(const Signal& /*signal*/) {}
   static void check_node(const MmaWait& /*wait*/) {}
   static void check_node(const Barrier& /*barrier*/) {}
+
+  /// Whether a value depends on nothing but the arguments.
+  bool is_uniform(const Expr& expr) const {
+    bool found = true;
+    visit(expr, [&](const Expr& node) {
+      const auto is_size = [&](const Buffer& array) {
+        return std::any_of(array->shape.begin(), array->shape.end(),
+                           [&](const Expr& size) { return same(size, node); });
+      };
+      if (node->op == Op::variable)
+        found &= std::any_of(kernel_.arrays.begin(), kernel_.arrays.end(), is_size);
+    });
+    return found;
+  }
 
   void check_nested(const Block& body) {
     ++depth_;
@@ -349,6 +371,10 @@ class Verifier {
   Location where_;
   std::unordered_map<const ExprNode*, std::optional<Reach>> scope_;
   int depth_ = 0;
+  /// The outermost condition, if the whole grid agrees on it, and the one that the sums over splits stand
+  /// under.
+  const If* guard_ = nullptr;
+  std::optional<const If*> sums_guard_;
 };
 
 }  // namespace
