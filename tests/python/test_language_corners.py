@@ -243,3 +243,31 @@ def test_a_small_accumulator_that_is_cleared_too_late():
 
     with pytest.raises(mt.SimulationError, match="uninitialised read of acc"):
         kernel(*np.ones((2, 16, 16), np.float32), target="sim:sm90")
+
+
+@mt.jit
+def add_to_chosen_rows(X, Limits, Y, *, wakes_rows):
+    with T.Kernel(1):
+        sums, limits = T.alloc_fragment((64, 64), T.int32), T.alloc_fragment((64,), T.int32)
+        T.clear(sums)
+        T.copy(Limits, limits)
+        for step in T.serial(X.shape[0]):
+            for i, j in T.Parallel(64, 64):
+                with T.If(limits[i] > 0):
+                    sums[i, j] += X[step, i, j]
+            if wakes_rows:
+                for i in T.Parallel(64):
+                    with T.If(limits[i] < 0):
+                        limits[i] = 1
+        T.copy(sums, Y)
+
+
+@pytest.mark.parametrize("wakes_rows", [False, True])
+def test_a_loop_that_most_threads_have_no_part_in(target, rng, wakes_rows):
+    """They may skip it, unless the loop changes who has."""
+    x, limits = rng.integers(1, 9, (3, 64, 64), np.int32), np.zeros(64, np.int32)
+    limits[[5, 63]], limits[40] = 1, -1
+    y = np.zeros((64, 64), np.int32)
+    add_to_chosen_rows(x, limits, y, wakes_rows=wakes_rows, target=target)
+    late = x[1:].sum(0) * (limits < 0)[:, None] * wakes_rows
+    assert_equal(y, x.sum(0) * (limits > 0)[:, None] + late)

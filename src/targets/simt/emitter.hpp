@@ -51,6 +51,8 @@ struct Emitter {
 bool is_packed(const ir::Buffer& fragment);
 
 void emit_map(Emitter& emitter, const ir::Map& map);
+/// Whether a map's condition holds at any point of this thread; undefined if that is not cheap to tell.
+ir::Expr has_points(Emitter& emitter, const ir::Map& map);
 void emit_reduce(Emitter& emitter, const ir::Reduce& reduce);
 
 }  // namespace microtile::simt

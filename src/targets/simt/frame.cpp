@@ -6,6 +6,32 @@ namespace microtile::simt {
 
 using namespace ir;
 
+namespace {
+
+/// Whether this thread has anything to do in a loop. Undefined unless the loop holds only maps, whose
+/// conditions read only fragments that it leaves alone.
+Expr has_work(Emitter& emitter, const For& loop) {
+  const std::vector<Buffer> written = accesses(loop.body).writes;
+  Expr any;
+  for (const Stmt& stmt : loop.body) {
+    const auto* map = stmt.as<Map>();
+    if (map == nullptr || !map->condition.defined() || uses(map->condition, loop.variable)) return {};
+    bool is_settled = true;
+    visit(map->condition, [&](const Expr& node) {
+      if (node->op == Op::load)
+        is_settled &= node->buffer->space == Space::fragment && !contains(written, node->buffer);
+      // The condition may be guarding its own division.
+      if (node->op == Op::div || node->op == Op::mod) is_settled &= as_constant(node->args[1]) > 0;
+    });
+    const Expr own = is_settled ? has_points(emitter, *map) : Expr();
+    if (!own.defined()) return {};
+    any = any.defined() && emitter.out.text(any) != emitter.out.text(own) ? any || own : own;
+  }
+  return loop.ring ? Expr() : any;
+}
+
+}  // namespace
+
 void emit_array_parameters(Emitter& emitter) {
   Source& out = emitter.out;
   for (const Buffer& array : emitter.kernel.arrays) {
@@ -67,9 +93,12 @@ void emit_statement(Emitter& emitter, const Stmt& stmt, const std::function<void
   };
   const auto emit_loop = [&](const For& loop) {
     const std::string step = out.text(loop.step);
+    const Expr is_needed = has_work(emitter, loop);
+    if (is_needed.defined()) out.open(fmt::format("if ({})", out.text(is_needed)));
     nest(fmt::format("ROLLED for ({0} {1} = {2}; {3}; {1} += {4})", c_type(loop.variable.dtype()),
                      out.text(loop.variable), out.text(loop.start), out.text(loop.variable < loop.stop),
                      loop.step->range.low > 0 ? step : fmt::format("mt::positive({})", step)));
+    if (is_needed.defined()) out.close();
   };
   std::visit(
       Overloaded{[&](const Map& map) { emit_map(emitter, map); },

@@ -18,6 +18,8 @@ using namespace ir;
 /// How many registers of loads a thread has in flight before it stores anything.
 constexpr int kComputeWordsInFlight = 32;
 constexpr int kStageWordsInFlight = 16;
+/// With more rounds, asking whether a thread has any to do costs too much.
+constexpr int kMostRoundsAsked = 8;
 
 /// Where a round starts: in the box, and as thread zero sees it, which decides the registers of fragments.
 struct Round {
@@ -89,6 +91,20 @@ class MapEmitter {
       out_.close();
     }
     out_.close();
+  }
+
+  Expr has_points() const {
+    if (!map_.condition.defined() || !runs_ || runs_->num_registers() > kMostRoundsAsked) return {};
+    Expr any = constant(DType::boolean, 0);
+    for (int round = 0; round < runs_->num_registers(); ++round) {
+      Round at = {runs_->coordinates(emitter_.thread, 0), runs_->coordinates(0, Expr(round))};
+      at.start.back() = at.start.back() * run_;
+      at.step.back() = at.step.back() * run_;
+      for (std::size_t axis = 0; axis < at.start.size(); ++axis)
+        at.start[axis] = at.start[axis] + at.step[axis];
+      any = any || substitute(map_.condition, point(at, 0));
+    }
+    return any;
   }
 
  private:
@@ -454,5 +470,7 @@ class MapEmitter {
 }  // namespace
 
 void emit_map(Emitter& emitter, const Map& map) { MapEmitter(emitter, map).emit(); }
+
+Expr has_points(Emitter& emitter, const Map& map) { return MapEmitter(emitter, map).has_points(); }
 
 }  // namespace microtile::simt
