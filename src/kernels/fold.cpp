@@ -1,6 +1,16 @@
+// One launch folds strips of both operands, and leaves a byte for each that says whether it is marked. A
+// second one combines these, so nothing has to be cleared beforehand, which would keep the launches from
+// overlapping.
 #include "kernels/fold.hpp"
 
-#include <cmath>
+#include <fmt/compile.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/fold_strip.hpp"
+#include "kernels/gemm_tile.hpp"
+#include "kernels/scratch.hpp"
 
 namespace microtile::kernels {
 namespace {
@@ -8,161 +18,248 @@ namespace {
 namespace T = language;
 using T::Buffer;
 using T::Expr;
+using Buffers = std::span<const Buffer>;
+using Output = StripRecipe::Output;
 
-constexpr DType kFolded = DType::e4m3;
-constexpr int kStripRows = 4;
-constexpr int kColumns = 4096;
-constexpr int kNanScale = 255;
+/// Marks are read as int64.
+constexpr int kMarksInAWord = 8;
+/// TMA wants rows of whole 16 bytes.
+constexpr int kPadding = 16;
 
-int least_exponent(const DTypeInfo& real) { return 1 - real.bias - real.mantissa_bits; }
-
-/// The exponent that takes a format's largest value to the top of E4M3.
-int fold_shift(const Format& format) {
-  return std::ilogb(info(kFolded).largest / info(format.element).largest);
+Tensor reinterpreted(const Tensor& memory, DType dtype, Shape shape, Shape strides = {}) {
+  return {memory.data(), dtype, std::move(shape), std::move(strides), memory.device(), memory.owner()};
 }
 
-/// How many exponents the non-zero blocks of one row may span.
-int fold_exponents(const Format& format) {
-  return fold_shift(format) + least_exponent(info(format.element)) - least_exponent(info(kFolded)) + 1;
+/// Matrices of bytes as the first of `words` that their rows are aligned to, or else as they are.
+Tensor as_words(const Tensor& bytes, std::initializer_list<DType> words) {
+  const Shape& shape = bytes.shape();
+  const Shape& strides = bytes.strides();
+  const auto offsets = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(bytes.data())) | shape[2] |
+                       (shape[1] > 1 ? strides[1] : 0) | (shape[0] > 1 ? strides[0] : 0);
+  for (const DType word : words) {
+    const int size = info(word).bits / 8;
+    if (strides[2] == 1 && offsets % size == 0)
+      return reinterpreted(bytes, word, {shape[0], shape[1], shape[2] / size},
+                           {strides[0] / size, strides[1] / size, 1});
+  }
+  return bytes;
 }
 
-/// FP8 units keep 13 bits below the largest term of a sum. Products lose bits to that once their blocks lie,
-/// on average, about this many binades below the row's largest.
-float most_mean_drop(const Format& format) { return info(format.element).mantissa_bits == 1 ? 3.0F : 2.5F; }
-
-/// The code of an element type's largest finite magnitude.
-int largest_code(const DTypeInfo& element) {
-  const int all_ones = (1 << (element.bits - 1)) - 1;
-  if (element.specials == Specials::ieee) return all_ones - (1 << element.mantissa_bits);
-  return element.specials == Specials::nan ? all_ones - 1 : all_ones;
+std::int64_t row_bytes(const ScaledTensor& q, Output output) {
+  if (output == Output::scales) return round_up(ceildiv(q.shape()[2], q.format().block), kPadding);
+  return round_up(q.shape()[2], output == Output::codes ? kPadding : kInterleavedSpan);
 }
 
-Expr scale_of(const Format& format, const Expr& byte) {
-  return T::reinterpret(format.scale, T::cast(DType::uint8, byte));
+Output a_output(Weights weights) {
+  return weights == Weights::packed ? Output::interleaved_codes : Output::codes;
+}
+Output b_output(Weights weights) { return weights == Weights::packed ? Output::scales : Output::codes; }
+
+bool widens_a(const GemmProblem& problem, Weights weights) {
+  return weights == Weights::packed || a_rows(problem) <= b_rows(problem);
 }
 
-void fold_program(std::span<const Buffer> arguments, bool marks_uneven) {
-  const Buffer& q = arguments[0];
-  const Buffer& factor = arguments[1];
-  const Buffer& codes = arguments[2];
-  const Buffer& factors = arguments[3];
-  const Buffer& marks = arguments[4];
-  const Buffer& any_mark = arguments[5];
-  const Format& format = q.dtype().format();
-  const int blocks = kColumns / format.block;
+StripRecipe recipe_for(const ScaledTensor& q, Output output, Precision precision) {
+  const auto blocks = static_cast<std::uint64_t>(ceildiv(q.shape()[2], q.format().block));
+  const auto reach = static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil(blocks), 32, 512));
+  // Eight threads load a whole line of scales.
+  if (output == Output::scales) return {output, precision, 8, reach};
+  // Two blocks for each thread waste fewer instructions, but a short launch waits for the longest chain of
+  // them.
+  const int lanes = output == Output::codes ? reach / 2 : reach;
+  return {output, precision, std::clamp(lanes, 32, StripRecipe::kThreads), reach};
+}
 
-  const T::Kernel block({q.shape(0), T::ceildiv(q.shape(1), kStripRows)});
-  const Expr batch = block[0];
-  const Expr first_row = block[1] * kStripRows;
-  const Buffer magnitudes = T::alloc_fragment({kStripRows, kColumns}, DType::int32, "magnitudes");
-  const Buffer peaks = T::alloc_fragment({kStripRows, blocks}, DType::int32, "peaks");
-  const Buffer highs = T::alloc_fragment({kStripRows, blocks}, DType::int32, "highs");
-  const Buffer lows = T::alloc_fragment({kStripRows, blocks}, DType::int32, "lows");
-  const Buffer sums = T::alloc_fragment({kStripRows, blocks}, DType::float32, "sums");
-  const Buffer counts = T::alloc_fragment({kStripRows, blocks}, DType::float32, "counts");
-  const Buffer sum = T::alloc_fragment({kStripRows}, DType::float32, "sum");
-  const Buffer count = T::alloc_fragment({kStripRows}, DType::float32, "count");
-  const Buffer top = T::alloc_fragment({kStripRows}, DType::int32, "top");
-  const Buffer bottom = T::alloc_fragment({kStripRows}, DType::int32, "bottom");
-  const auto scale_byte = [&](const Expr& row, const Expr& index) {
-    return T::reinterpret(DType::uint8, q.scales()(batch, first_row + row, index));
+/// Each matrix has a multiple of this many strips: whole groups of a TileFilter, or whole words of marks.
+int strips_together(const StripRecipe& recipe) {
+  return recipe.output == Output::codes ? TileFilter::kRows / recipe.rows() : kMarksInAWord;
+}
+
+/// One operand's arguments.
+struct Side {
+  Side(const Queue& queue, const Operand& operand, Output output, Precision precision)
+      : q(std::get<ScaledTensor>(operand)),
+        recipe(recipe_for(q, output, precision)),
+        values(queue.scratch({q.shape()[0], q.shape()[1], row_bytes(q, output)},
+                             output == Output::scales ? DType::uint8 : DType::e4m3)) {}
+
+  /// Padded, so that the number of rows does not change their alignment and with it the kernels.
+  Shape factors_shape() const { return {q.shape()[0], round_up(q.shape()[1], kPadding / 4)}; }
+  Shape groups_shape() const { return {q.shape()[0], ceildiv(q.shape()[1], TileFilter::kRows)}; }
+  std::int64_t strips() const {
+    return q.shape()[0] * round_up(ceildiv(q.shape()[1], recipe.rows()), strips_together(recipe));
+  }
+
+  /// Only bytes can be cleared of the spare bits at the end of a row.
+  Tensor code_words() const { return q.shape()[2] % 8 == 0 ? as_words(q.data(), {DType::int64}) : q.data(); }
+
+  const ScaledTensor& q;
+  StripRecipe recipe;
+  Tensor values;
+};
+
+std::int64_t size_of(const Shape& shape) { return shape[0] * shape[1]; }
+
+void fold_program(const FoldStrip& a, const FoldStrip& b, const Buffer& marks) {
+  const auto down = [](const FoldStrip& of) {
+    return T::ceildiv(of.q.shape(1), of.rows() * strips_together(of)) * strips_together(of);
   };
-
-  // The largest, the least and the mean scale among the non-zero blocks of each row.
-  for (const Buffer& statistic : {highs, sums, counts}) T::clear(statistic);
-  T::fill(lows, kNanScale);
-  for (const Expr& start : T::Serial(0, q.shape(2), kColumns)) {
-    for (const auto& [i, j] : T::Parallel({kStripRows, kColumns})) {
-      const Expr code = T::reinterpret(DType::uint8, q.data()(batch, first_row + i, start + j));
-      magnitudes(i, j) = code & ((1 << (q.dtype().bits() - 1)) - 1);
-    }
-    T::reduce_max(magnitudes, peaks);
-    for (const auto& [i, j] : T::Parallel({kStripRows, blocks})) {
-      const Expr scale = scale_byte(i, start / format.block + j);
-      const Expr is_finite = scale != kNanScale && peaks(i, j) <= largest_code(info(format.element));
-      highs(i, j) = T::max(
-          highs(i, j), T::if_then_else(is_finite, T::if_then_else(peaks(i, j) != 0, scale, 0), kNanScale));
-      lows(i, j) = T::min(lows(i, j), T::if_then_else(peaks(i, j) != 0, scale, kNanScale));
-      sums(i, j) += T::if_then_else(peaks(i, j) != 0, scale, 0);
-      counts(i, j) += T::if_then_else(peaks(i, j) != 0, 1.0F, 0.0F);
-    }
-  }
-  T::reduce_max(highs, top);
-  T::reduce_min(lows, bottom);
-  T::reduce_sum(sums, sum);
-  T::reduce_sum(counts, count);
-
-  for (const auto& [i] : T::Parallel({kStripRows})) {
-    const Expr row = first_row + i;
-    const Expr too_wide = folds_exactly(format) ? top(i) - bottom(i) >= fold_exponents(format) : Expr(0);
-    const Expr is_uneven = marks_uneven ? sum(i) < (top(i) - most_mean_drop(format)) * count(i) : Expr(0);
-    const Expr mark = top(i) == kNanScale || too_wide || is_uneven;
-    // Writes past an edge are dropped, so unmarked rows cost no atomic.
-    T::atomic_max(marks(batch, T::if_then_else(mark, row / TileFilter::kRows, -1)), 1);
-    T::atomic_max(any_mark(T::if_then_else(mark, 0, -1)), 1);
-    const Expr power = scale_of(format, top(i)) * std::ldexp(1.0F, -fold_shift(format));
-    factors(batch, row) = factor ? power * factor(batch, row) : power;
-  }
-  for (const Expr& start : T::Serial(0, codes.shape(2), kColumns)) {
-    for (const auto& [i, j] : T::Parallel({kStripRows, kColumns})) {
-      // An all-zero block may lie above the top.
-      const Expr drop = T::min(scale_byte(i, start / format.block + j / format.block) - top(i), 0);
-      const Expr exponent = T::max(drop + (fold_shift(format) + info(DType::float32).bias), 0);
-      const Expr power = T::reinterpret(DType::float32, exponent << info(DType::float32).mantissa_bits);
-      codes(batch, first_row + i, start + j) = q.data()(batch, first_row + i, start + j) * power;
-    }
-  }
+  const T::Kernel block({marks.shape(0)}, {.threads = StripRecipe::kThreads});
+  const auto compute = [&](const FoldStrip& of, const Expr& strip) {
+    const Expr batch = T::let("batch", quotient(strip, down(of)));
+    of.compute(batch, T::let("first_row", (strip - batch * down(of)) * of.rows()), marks(block[0]));
+  };
+  const Expr strip_of_b = T::let("strip_of_b", block[0] - a.q.shape(0) * down(a));
+  if (const T::If is_a{strip_of_b < 0}) compute(a, block[0]);
+  if (const T::If is_b{strip_of_b >= 0}) compute(b, strip_of_b);
 }
 
-/// Usually there is nothing to do, which a few blocks find out sooner than one for each tile.
-void dequantize_program(std::span<const Buffer> arguments) {
-  constexpr int kBlocksPerCore = 4;
-  const Buffer& q = arguments[0];
-  const Buffer& out = arguments[1];
-  const Expr down = T::ceildiv(out.shape(1), kStripRows);
-  const Expr blocks = T::num_cores() * kBlocksPerCore;
-  const T::Kernel block({blocks});
-  const T::If is_needed(arguments[2](0) != 0);
-  for (const Expr& strip : T::Persistent(block[0], out.shape(0) * down, blocks)) {
-    for (const Expr& start : T::Serial(0, out.shape(2), kColumns)) {
-      const std::vector<Expr> origin = {strip / down, strip % down * kStripRows, start};
-      T::dequantize(q.slice(origin, {kStripRows, kColumns}), out.at(origin));
+/// Usually nothing is marked, which one block for each core finds out sooner than one for each tile.
+class CombineProgram {
+ public:
+  static void trace(Buffers x) {
+    const CombineProgram program(x[0]);
+    if (const T::If is_first{program.block_[0] == 0}) x[1](0) = program.any_(0);
+    program.widen(x[2], x[3]);
+    if (x[4]) program.flag_groups(x[4]);
+  }
+
+ private:
+  static constexpr int kThreads = StripRecipe::kThreads;
+
+  explicit CombineProgram(Buffer marks) : marks_(std::move(marks)) {
+    const Buffer seen = T::alloc_fragment({kThreads, 1}, DType::int32, "seen");
+    T::clear(seen);
+    for (const Expr& start : T::Serial(0, marks_.shape(0), 2 * kThreads)) {
+      for (const auto& [i, one] : T::Parallel({kThreads, 1}))
+        seen(i, 0) = seen(i, 0) | (marks_(start + i) | marks_(start + kThreads + i)) != 0;
+    }
+    T::reduce_max(seen, any_, {.dim = 0});
+  }
+
+  void widen(const Buffer& q, const Buffer& wide) const {
+    constexpr int kRows = 16;
+    constexpr int kColumns = 1024;
+    const int size = q.dtype().format().block;
+    const Expr across = T::ceildiv(wide.shape(2), kColumns);
+    const Expr down = T::ceildiv(wide.shape(1), kRows);
+    for (const Expr& tile : T::Persistent(block_[0], wide.shape(0) * down * across, T::num_cores())) {
+      for (const auto& [i, j] : T::Parallel({kRows, kColumns})) {
+        const T::If is_needed(any_(0) != 0);
+        const Expr batch = tile / across / down;
+        const Expr row = tile / across % down * kRows + i;
+        const Expr start = tile % across * kColumns;
+        wide(batch, row, start + j) =
+            q.data()(batch, row, start + j) * q.scales()(batch, row, start / size + j / size);
+      }
     }
   }
-}
+
+  void flag_groups(const Buffer& flags) const {
+    const Buffer found = T::alloc_fragment({kThreads, 1}, DType::int32, "found");
+    const Expr words = marks_.shape(0) / flags.shape(0);
+    for (const Expr& start : T::Persistent(block_[0] * kThreads, flags.shape(0), T::num_cores() * kThreads)) {
+      T::clear(found);
+      for (const Expr& word : T::Serial(words)) {
+        for (const auto& [i, one] : T::Parallel({kThreads, 1})) {
+          const T::If is_needed(any_(0) != 0);
+          found(i, 0) = found(i, 0) | marks_((start + i) * words + word) != 0;
+        }
+      }
+      for (const auto& [i, one] : T::Parallel({kThreads, 1})) flags(start + i) = found(i, 0);
+    }
+  }
+
+  Buffer marks_;
+  T::Kernel block_{{T::num_cores()}, {.threads = kThreads}};
+  Buffer any_ = T::alloc_fragment({1}, DType::int32, "any");
+};
 
 }  // namespace
 
-bool can_fold(const Format& format) {
-  return info(format.scale).encoding == Encoding::exponent &&
-         info(format.element).encoding == Encoding::floating;
-}
-
-bool folds_exactly(const Format& format) {
-  return can_fold(format) && info(format.element).bits < info(kFolded).bits;
-}
-
-Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,
-            Precision precision, const Tensor& marks, const Tensor& any_mark) {
-  const Shape& shape = q.shape();
-  Folded folded{queue.scratch({shape[0], shape[1], round_up(shape[2], Folded::kPadding)}, kFolded),
-                queue.scratch({shape[0], shape[1]}, DType::float32)};
-  const auto body = [=](std::span<const Buffer> arguments) {
-    fold_program(arguments, precision != Precision::fast);
+std::int64_t folding_bytes(const GemmProblem& problem, Weights weights) {
+  // A factor, a mark and a flag.
+  constexpr int kMostBytesBeside = 6;
+  const auto bytes = [&](const Operand& operand, Output output) {
+    return row_bytes(std::get<ScaledTensor>(operand), output) + kMostBytesBeside;
   };
-  queue.launch({"fold", "precision=" + std::string(name(precision)), body}, {{"q", q},
-                                                                             {"factor", factor},
-                                                                             {"codes", folded.codes},
-                                                                             {"factors", folded.factors},
-                                                                             {"marks", marks},
-                                                                             {"any_mark", any_mark}});
-  return folded;
+  return a_rows(problem) * bytes(problem.a, a_output(weights)) +
+         b_rows(problem) * bytes(problem.b, b_output(weights)) +
+         (widens_a(problem, weights) ? a_rows(problem) : b_rows(problem)) * 2 *
+             round_up(depth(problem), kPadding);
 }
 
-void dequantize_if_marked(const Queue& queue, const ScaledTensor& q, const Tensor& out,
-                          const Tensor& any_mark) {
-  queue.launch({"dequantize_if_marked", "", dequantize_program},
-               {{"q", q}, {"out", out}, {"any_mark", any_mark}});
+FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights) {
+  const bool is_packed = weights == Weights::packed;
+  const Side a(queue, problem.a, a_output(weights), problem.precision);
+  const Side b(queue, problem.b, b_output(weights), problem.precision);
+
+  // The small arrays share one piece of memory, since each piece costs the host a call to an allocator.
+  const std::int64_t num_strips = a.strips() + b.strips();
+  const std::int64_t num_groups = size_of(a.groups_shape()) + size_of(b.groups_shape());
+  const auto room = [](std::int64_t bytes) { return round_up(bytes, kPadding); };
+  const std::int64_t total = room(num_strips) + room(4) +
+                             4 * (size_of(a.factors_shape()) + size_of(b.factors_shape())) +
+                             room(4 * num_groups);
+  const Tensor memory = queue.scratch({total}, DType::uint8);
+  std::int64_t used = 0;
+  const auto take = [&](const Shape& shape, DType dtype) {
+    Tensor taken = reinterpreted(memory.view({0}, {}, used), dtype, shape);
+    used += room(taken.size() * info(dtype).bits / 8);
+    return taken;
+  };
+  const Tensor marks = take({num_strips}, DType::uint8);
+  FoldedProduct product{problem, problem, {.any_mark = take({1}, DType::int32)}};
+  GemmProblem& narrow = product.narrow;
+  TileFilter& filter = product.filter;
+  narrow.a = a.values;
+  narrow.a_factor = take(a.factors_shape(), DType::float32);
+  narrow.b_factor = take(b.factors_shape(), DType::float32);
+
+  Tensor b_values = b.values;
+  std::optional<Tensor> b_scale_words, flags;
+  if (is_packed) {
+    const Tensor scales = b.values.slice(2, 0, ceildiv(depth(problem), b.q.format().block));
+    narrow.b = ScaledTensor(b.q.data(), scales, b.q.format(), b.q.shape());
+    if (b.q.scale_layout() == ScaleLayout::row_major) {
+      b_scale_words = as_words(b.q.scales(), {DType::uint32, DType::uint16});
+      b_values = as_words(b.values, {b_scale_words->dtype()});
+    }
+  } else {
+    narrow.b = b.values;
+    flags = take({num_groups}, DType::int32);
+    filter.a_marks = flags->view(a.groups_shape());
+    filter.b_marks = flags->view(b.groups_shape(), {}, filter.a_marks->size());
+  }
+
+  const auto fold_body = [a = a.recipe, b = b.recipe](Buffers x) {
+    fold_program({a, x[0], x[1], {}, x[2], x[3]}, {b, x[4], x[5], x[6], x[7], x[8]}, x[9]);
+  };
+  queue.launch(
+      {"fold",
+       fmt::format(FMT_COMPILE("rows={},{} blocks={} precision={} weights={}"), a.recipe.rows(),
+                   b.recipe.rows(), a.recipe.reach, name(problem.precision), is_packed ? "packed" : "folded"),
+       fold_body},
+      {{"a", a.q},
+       {"a_words", a.code_words()},
+       {"a_values", a.values},
+       {"a_factors", narrow.a_factor},
+       {"b", b.q},
+       {"b_words", b.code_words()},
+       {"b_scale_words", b_scale_words},
+       {"b_values", b_values},
+       {"b_factors", narrow.b_factor},
+       {"marks", marks}});
+
+  Operand& widened = widens_a(problem, weights) ? product.exact.a : product.exact.b;
+  const Operand original = std::exchange(widened, wide_scratch(queue, problem, widened));
+  queue.launch({"combine_marks", "", CombineProgram::trace},
+               {{"marks", reinterpreted(marks, DType::int64, {num_strips / kMarksInAWord})},
+                {"any_mark", filter.any_mark},
+                {"q", original},
+                {"wide", widened},
+                {"flags", flags}});
+  return product;
 }
 
 }  // namespace microtile::kernels

@@ -5,31 +5,27 @@
 
 namespace microtile::kernels {
 
-/// A scaled matrix as E4M3 codes and one power of two for each row.
-struct Folded {
-  /// TMA wants rows of whole 16 bytes.
-  static constexpr int kPadding = 16;
-  /// [B, rows, K], with K padded by zeros.
-  Tensor codes;
-  /// [B, rows]
-  Tensor factors;
+/// What becomes of `b`. An `a` that meets packed weights is interleaved.
+enum class Weights : std::uint8_t { folded, packed };
+
+struct FoldedProduct {
+  /// The operands have values that E4M3 holds, and a power of two for each row.
+  GemmProblem narrow;
+  /// The operands are the original ones. One is in bfloat16, and has been written only if a row is marked.
+  GemmProblem exact;
+  /// Takes what is not marked. With packed weights, that is all or nothing.
+  TileFilter filter;
 };
 
-bool can_fold(const Format& format);
-/// Whether all of a format's values fit E4M3 when shifted by a power of two.
-bool folds_exactly(const Format& format);
+/// The scratch memory that `fold` takes for the whole operation, at most.
+std::int64_t folding_bytes(const GemmProblem& problem, Weights weights);
 
-/// Moves each block's exponent into its codes, relative to the largest in its row, and multiplies the rows'
-/// factors by `factor`. Sets a row's flag in `marks` (see TileFilter), and the one flag in `any_mark`, if
-///  - the row is not finite,
+/// Takes the largest exponent of each row out of both operands. Packed weights, which must be MXFP4, only get
+/// new scales. Marks a row if
+///  - it is not finite,
 ///  - its non-zero blocks span more exponents than a format that folds exactly has room for, or
-///  - `precision` is not fast, and a few of its blocks so outweigh the rest that FP8 sums would miss the
+///  - the precision is not fast, and a few of its blocks so outweigh the rest that FP8 sums would miss the
 ///  error bound.
-Folded fold(const Queue& queue, const ScaledTensor& q, const std::optional<Tensor>& factor,
-            Precision precision, const Tensor& marks, const Tensor& any_mark);
-
-/// Dequantizes, as kernels::dequantize does, if the flag in `any_mark` is set.
-void dequantize_if_marked(const Queue& queue, const ScaledTensor& q, const Tensor& out,
-                          const Tensor& any_mark);
+FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights);
 
 }  // namespace microtile::kernels

@@ -2,82 +2,124 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <bit>
+#include <cstdlib>
 
-#include "kernels/fold.hpp"
+#include "kernels/fold_strip.hpp"
+#include "kernels/folded_plans.hpp"
 #include "kernels/hopper_plans.hpp"
+#include "kernels/hopper_tiles.hpp"
 #include "kernels/scratch.hpp"
+#include "microtile/error.hpp"
 
 namespace microtile::kernels {
 namespace {
 
-/// From how many rows the pre-pass over the weights pays.
-constexpr int kFoldingRows = 800;
+/// A marked row makes a product slower than it would have been in 16 bits, so a small gain is not worth
+/// taking.
+constexpr double kLeastSpeedup = 1.04;
 
-}  // namespace
+/// What MICROTILE_FP8 asks for.
+enum class Wish : std::uint8_t { fastest, never, packed, folded };
 
-std::string fold_obstacle(const GemmProblem& problem) {
+Wish wish() {
+  const char* variable = std::getenv("MICROTILE_FP8");
+  const std::string_view text = variable != nullptr ? variable : "";
+  if (text.empty()) return Wish::fastest;
+  if (text == "never") return Wish::never;
+  if (text == "packed") return Wish::packed;
+  if (text == "folded") return Wish::folded;
+  throw ValueError(fmt::format("MICROTILE_FP8 is '{}': it must be never, packed or folded", text));
+}
+
+/// Empty if the operands' values suit FP8.
+std::string_view obstacle(const GemmProblem& problem) {
   for (const Operand* operand : {&problem.a, &problem.b}) {
     const Format& format = type_of(*operand).format();
-    if (!can_fold(format)) return fmt::format("E4M3 cannot hold the values of {}", format.name);
-    if (!folds_exactly(format) && problem.precision != Precision::fast) {
-      return fmt::format(R"({} folds into E4M3 only at precision="fast")", format.name);
-    }
+    if (!can_fold(format))
+      return "runs on the 16-bit tensor cores: E4M3 cannot hold the values of NVFP4 or MXINT8";
+    if (!folds_exactly(format) && problem.precision != Precision::fast)
+      return R"(runs on the 16-bit tensor cores: MXFP8 folds into E4M3 only at precision="fast")";
   }
-  if (problem.precision == Precision::highest) return R"(precision is "highest")";
-  if (std::min(problem.total_rows, shape_of(problem.b)[1]) < kFoldingRows || depth(problem) == 0) {
-    return fmt::format("folding into E4M3 pays only from M = N = {}", kFoldingRows);
-  }
-  const std::int64_t padded = round_up(depth(problem), Folded::kPadding);
-  const std::int64_t folded = (a_rows(problem) + b_rows(problem)) * (padded + 5);
-  if (!is_affordable(problem, folded + 2 * std::min(a_rows(problem), b_rows(problem)) * padded)) {
-    return "folding into E4M3 would take more memory than a 16-bit copy of the operands";
-  }
+  if (problem.precision == Precision::highest)
+    return R"(runs on the 16-bit tensor cores: precision is "highest")";
   return {};
 }
 
-void gemm_folded(const Queue& queue, const GemmProblem& problem) {
-  const auto& a = std::get<ScaledTensor>(problem.a);
-  const auto& b = std::get<ScaledTensor>(problem.b);
-  const Shape a_groups = {a.shape()[0], ceildiv(a.shape()[1], TileFilter::kRows)};
-  const Shape b_groups = {b.shape()[0], ceildiv(b.shape()[1], TileFilter::kRows)};
-  const std::int64_t b_start = 1 + a_groups[0] * a_groups[1];
-  const Tensor flags = queue.scratch({b_start + b_groups[0] * b_groups[1]}, DType::int32);
-  queue.fill(flags, 0);
-  const Tensor any_mark = flags.view({1});
-  TileFilter filter{flags.view(a_groups, {}, 1), flags.view(b_groups, {}, b_start), any_mark, false};
+/// The plan that is wished for, or else the fastest. None if they would take too much memory.
+std::optional<FoldedPlan> best_plan(const GemmProblem& problem, Wish wanted, int cores) {
+  std::optional<FoldedPlan> best;
+  for (const Weights weights : {Weights::packed, Weights::folded}) {
+    if (weights == Weights::packed && (wanted == Wish::folded || !can_stay_packed(problem))) continue;
+    if (!is_affordable(problem, folding_bytes(problem, weights))) continue;
+    const FoldedPlan plan = plan_folding(problem, weights, cores);
+    if (!best || (wanted == Wish::fastest && plan.time < best->time)) best = plan;
+  }
+  return best;
+}
 
-  const Folded b_folded = fold(queue, b, problem.b_factor, problem.precision, filter.b_marks, any_mark);
-  const Folded a_folded = fold(queue, a, problem.a_factor, problem.precision, filter.a_marks, any_mark);
-  GemmProblem narrow = problem;
-  narrow.a = a_folded.codes;
-  narrow.b = b_folded.codes;
-  narrow.a_factor = a_folded.factors;
-  narrow.b_factor = b_folded.factors;
-  // The filter would put a sum over splits under a condition.
-  GemmTiles tiles = choose_hopper_tiles(narrow, queue.num_cores());
-  // Products with more significant bits lose them sooner. One 4-bit operand keeps that within what "fast"
-  // allows.
-  const int a_bits = type_of(a).bits();
-  const int b_bits = type_of(b).bits();
-  if ((problem.precision == Precision::fast ? std::min(a_bits, b_bits) : std::max(a_bits, b_bits)) > 4)
-    tiles.sum_k = 64;
-  launch_gemm(queue, narrow, tiles, filter);
+bool pays(const GemmProblem& problem, const FoldedPlan& plan, int cores) {
+  HopperSetting setting(problem, cores, true);
+  setting.a = DType::bfloat16;
+  const double widening = 700 + 0.0005 * static_cast<double>(a_rows(problem) * depth(problem));
+  return plan.time * kLeastSpeedup < widening + hopper_time(setting, problem.total_rows);
+}
 
-  queue.note(
-      "tiles that hold a row with a NaN, or with scales too far apart for FP8, are left to the bfloat16 "
-      "kernel");
-  GemmProblem exact = problem;
-  const bool widens_a = a_rows(problem) <= b_rows(problem);
-  Operand& smaller = widens_a ? exact.a : exact.b;
-  const Tensor wide = wide_scratch(queue, problem, smaller);
-  dequantize_if_marked(queue, widens_a ? a : b, wide, any_mark);
-  smaller = wide;
-  // The packed operand takes the tile's short side. A quantized result leaves no room for a long one.
-  tiles = {.m = 128, .n = 128, .k = 64, .persistent = true};
-  if (!type_of(problem.out).is_scaled()) (widens_a ? tiles.m : tiles.n) = 256;
+/// The 16-bit plan would win back a few sizes just past each power of two, at the price of several more
+/// kernels.
+bool paid_for_fewer_rows(GemmProblem problem, int cores) {
+  problem.total_rows =
+      static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(problem.total_rows)));
+  if (problem.total_rows <= kStreamingRows) return false;
+  const std::optional<FoldedPlan> plan = best_plan(problem, Wish::fastest, cores);
+  return plan && pays(problem, *plan, cores);
+}
+
+void launch(const Queue& queue, const GemmProblem& problem, const FoldedPlan& plan) {
+  auto [narrow, exact, filter] = fold(queue, problem, plan.weights);
+  if (plan.weights == Weights::packed) {
+    queue.note(
+        "if a row has a NaN, or scales too far apart for FP8, the bfloat16 kernel computes everything");
+    launch_gemm(queue, narrow, plan.tiles, filter);
+  } else {
+    queue.note(
+        "tiles that hold a row with a NaN, or with scales too far apart for FP8, are left to the bfloat16 "
+        "kernel");
+    launch_gemm(queue, narrow, with_hopper_pipeline(narrow, plan.tiles).value(), filter);
+  }
+  // The packed operand takes the tile's short side.
+  GemmTiles shape = plan.exact_shape;
+  if (!type_of(exact.b).is_scaled()) std::swap(shape.m, shape.n);
   filter.takes_marked = true;
-  launch_gemm(queue, exact, tiles, filter);
+  launch_gemm(queue, exact, with_hopper_pipeline(exact, shape).value(), filter);
+}
+
+}  // namespace
+
+bool try_gemm_folded(const Queue& queue, const GemmProblem& problem) {
+  const auto decline = [&](std::string_view reason) {
+    queue.note(reason);
+    return false;
+  };
+  constexpr std::string_view kTooSmall =
+      "runs on the 16-bit tensor cores: folding into E4M3 would not pay at this size";
+  if (const std::string_view reason = obstacle(problem); !reason.empty()) return decline(reason);
+  const Wish wanted = wish();
+  if (wanted == Wish::never) return decline("runs on the 16-bit tensor cores: MICROTILE_FP8 is 'never'");
+  // So few rows wait for the weights and not for the tensor cores.
+  if (problem.total_rows <= kStreamingRows || depth(problem) == 0) return decline(kTooSmall);
+
+  const int cores = queue.num_cores();
+  const std::optional<FoldedPlan> best = best_plan(problem, wanted, cores);
+  if (!best) {
+    return decline(
+        "runs on the 16-bit tensor cores: folding into E4M3 would take more memory than a 16-bit copy of the "
+        "operands");
+  }
+  if (wanted == Wish::fastest && !pays(problem, *best, cores) && !paid_for_fewer_rows(problem, cores))
+    return decline(kTooSmall);
+  launch(queue, problem, *best);
+  return true;
 }
 
 }  // namespace microtile::kernels

@@ -23,7 +23,7 @@ struct GemmProgram : GemmTile {
     const T::Kernel block({tiles.persistent ? T::min(count, resident) : count},
                           {.threads = tiles.threads, .splits = tiles.splits});
     // Usually nothing is marked, which one load tells sooner than those of every tile.
-    const T::If has_work(any_mark ? any_mark(0) != 0 : Expr(1));
+    const T::If has_work(may_have_work());
     if (!tiles.persistent) return compute_if_wanted(place(block[0]), block.split());
     for (const Expr& tile : T::Persistent(block[0], count, resident))
       compute_if_wanted(place(tile), block.split());
@@ -37,9 +37,17 @@ struct GemmProgram : GemmTile {
     return at;
   }
 
+  Expr may_have_work() const {
+    if (takes_marked) return any_mark(0) != 0;
+    return any_mark && !a_marks ? any_mark(0) == 0 : Expr(1);
+  }
+
   Expr is_marked(const TilePlace& at) const {
-    return (a_marks(at.batch, at.row / TileFilter::kRows) |
-            b_marks(at.b_batch, at.column / TileFilter::kRows)) != 0;
+    // Past the edge, a flag reads as zero without a wait for memory.
+    const auto group = [&](const Expr& row) {
+      return T::if_then_else(any_mark(0) != 0, row / TileFilter::kRows, -1);
+    };
+    return (a_marks(at.batch, group(at.row)) | b_marks(at.b_batch, group(at.column))) != 0;
   }
 
   void compute_if_wanted(const TilePlace& at, const Expr& split) const {
@@ -77,10 +85,9 @@ void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles
                 {"a_factor", problem.a_factor},
                 {"b_factor", problem.b_factor},
                 {"bias", problem.bias},
-                {"a_marks", filter ? std::optional<Operand>(filter->a_marks) : std::nullopt},
-                {"b_marks", filter ? std::optional<Operand>(filter->b_marks) : std::nullopt},
-                {"any_mark",
-                 filter && filter->takes_marked ? std::optional<Operand>(filter->any_mark) : std::nullopt}});
+                {"a_marks", filter ? filter->a_marks : std::nullopt},
+                {"b_marks", filter ? filter->b_marks : std::nullopt},
+                {"any_mark", filter ? std::optional(filter->any_mark) : std::nullopt}});
 }
 
 }  // namespace microtile::kernels

@@ -39,12 +39,13 @@ struct GemmTiles {
 struct TileFilter {
   /// One int32 flag stands for this many rows, which the sides of a block divide.
   static constexpr int kRows = 256;
-  /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)].
-  Tensor a_marks;
-  Tensor b_marks;
-  /// One flag that is set if any other is.
+  /// One flag that is set if any row is marked.
   Tensor any_mark;
-  bool takes_marked;
+  /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)], which mean nothing unless it is set. Without them,
+  /// one mark reaches every block, and only then can K be split.
+  std::optional<Tensor> a_marks;
+  std::optional<Tensor> b_marks;
+  bool takes_marked = false;
 };
 
 /// Launches the one tile program that serves every product on every target.

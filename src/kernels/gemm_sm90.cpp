@@ -30,11 +30,7 @@ void launch_plan(const Queue& queue, const GemmProblem& problem, const HopperPla
 void gemm_sm90(const Queue& queue, const GemmProblem& problem) {
   const Type a = type_of(problem.a);
   const Type b = type_of(problem.b);
-  if (a.is_scaled() && b.is_scaled()) {
-    const std::string obstacle = fold_obstacle(problem);
-    if (obstacle.empty()) return gemm_folded(queue, problem);
-    queue.note("runs on the 16-bit tensor cores: " + obstacle);
-  }
+  if (a.is_scaled() && b.is_scaled() && try_gemm_folded(queue, problem)) return;
   note_terms(queue, problem);
 
   // Only one operand can be converted in registers. Converting the other in the kernel is repeated for every

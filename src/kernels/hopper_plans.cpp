@@ -14,6 +14,11 @@ namespace {
 /// The plans for one shape of weights.
 class Planner {
  public:
+  struct TimedPlan {
+    double time = kNever;
+    HopperPlan parts;
+  };
+
   explicit Planner(const HopperSetting& setting) : setting_(setting) {
     for (const GemmTiles& tiles : hopper_candidates(setting)) {
       const RatedTiles rated(setting, tiles);
@@ -30,23 +35,19 @@ class Planner {
 
   const HopperSetting& setting() const { return setting_; }
 
-  HopperPlan plan(std::int64_t rows) {
+  TimedPlan plan(std::int64_t rows) {
     for (const RatedTiles& rated : streaming_) {
-      if (rows <= rated.tiles().m) return {{rated.tiles(), 0, rows, 0, setting_.channels}};
+      if (rows <= rated.tiles().m)
+        return {rated.time(rows, setting_.channels), {{rated.tiles(), 0, rows, 0, setting_.channels}}};
     }
     if (const auto found = plans_.find(rows); found != plans_.end()) return found->second;
     if (kept_.empty()) kept_ = select_kernels(setting_, streaming_, tall_);
     constexpr std::size_t kMostRemembered = 256;
     if (plans_.size() == kMostRemembered) plans_.clear();
-    return plans_[rows] = fastest(rows).parts;
+    return plans_[rows] = fastest(rows);
   }
 
  private:
-  struct TimedPlan {
-    double time = kNever;
-    HopperPlan parts;
-  };
-
   /// With all these rows in each launch.
   TimedPlan fastest_by_columns(std::int64_t rows) const {
     const std::int64_t columns = setting_.channels;
@@ -89,7 +90,7 @@ class Planner {
   std::vector<RatedTiles> tall_;
   /// Empty until a product has too many rows to stream.
   std::vector<RatedTiles> kept_;
-  std::unordered_map<std::int64_t, HopperPlan> plans_;
+  std::unordered_map<std::int64_t, TimedPlan> plans_;
 };
 
 /// Remembered, since a model multiplies by the same few shapes again and again.
@@ -106,11 +107,15 @@ Planner& planner_for(const HopperSetting& setting) {
 }  // namespace
 
 HopperPlan plan_for_hopper(const GemmProblem& problem, int cores) {
-  return planner_for({problem, cores, true}).plan(problem.total_rows);
+  return planner_for({problem, cores, true}).plan(problem.total_rows).parts;
+}
+
+double hopper_time(const HopperSetting& setting, std::int64_t rows) {
+  return planner_for(setting).plan(rows).time;
 }
 
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores) {
-  return planner_for({problem, cores, false}).plan(problem.total_rows)[0].tiles;
+  return planner_for({problem, cores, false}).plan(problem.total_rows).parts[0].tiles;
 }
 
 }  // namespace microtile::kernels

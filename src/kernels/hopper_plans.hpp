@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/gemm_program.hpp"
+#include "kernels/hopper_setting.hpp"
 #include "microtile/small_vector.hpp"
 
 namespace microtile::kernels {
@@ -23,7 +23,10 @@ using HopperPlan = SmallVector<HopperPart, 3>;
 /// weights.
 HopperPlan plan_for_hopper(const GemmProblem& problem, int cores);
 
-/// The same for one launch that does not split K.
+/// How many nanoseconds the model expects of that plan.
+double hopper_time(const HopperSetting& setting, std::int64_t rows);
+
+/// The tiles for one launch that does not split K.
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores);
 
 }  // namespace microtile::kernels

@@ -26,8 +26,18 @@ PRODUCTS = {
     "large_widened_a": ("nvfp4", "nvfp4", 4096, 8192, 8192, {}),
     "large_longest_k": (BF16, BF16, 4096, 4096, 32768, {"precision": "highest"}),
     "large_split_terms": (F32, F32, 4096, 4096, 4096, {}),
+    "fp8_packed_short": ("mxfp4", "mxfp4", 256, 4096, 4096, {"out_dtype": BF16}),
+    "fp8_packed_split": ("mxfp4", "mxfp4", 256, 8192, 8192, {"out_dtype": BF16}),
+    "fp8_packed_tall": ("mxfp4", "mxfp4", 256, 28672, 8192, {"out_dtype": BF16}),
     "fp8": ("mxfp4", "mxfp4", 4096, 8192, 8192, {"out_dtype": BF16}),
-    "fp8_short_sums": ("mxfp8_e4m3", "mxfp8_e4m3", 4096, 8192, 8192, {"out_dtype": BF16, "precision": "fast"}),
+    "fp8_short_sums": (
+        "mxfp8_e4m3",
+        "mxfp8_e4m3",
+        4096,
+        8192,
+        8192,
+        {"out_dtype": BF16, "precision": "fast"},
+    ),
 }
 
 

@@ -1,8 +1,10 @@
-"""Products large enough for sm90 to fold their scales into E4M3, and the rows that it must not fold.
+"""Products whose scales sm90 folds into E4M3, and the rows that it must not fold.
 
-The CPU runs them too: it has no such path, and must give the same answers.
+Most are too small for that to pay, so they ask for each plan by name. The CPU runs them too: it has no such
+path, and must give the same answers.
 """
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +21,19 @@ SPANS = {"mxfp4": 15, "mxfp6_e2m3": 12, "mxfp6_e3m2": 10}
 M, N, K = 818, 904, 512
 
 
+@pytest.fixture(params=["packed", "folded"])
+def plan(request, monkeypatch):
+    monkeypatch.setenv("MICROTILE_FP8", request.param)
+    return request.param
+
+
+@pytest.fixture
+def device(device, plan):
+    if device.name == "cpu" and plan == "packed":
+        pytest.skip("the CPU has one plan")
+    return device
+
+
 def pairings(*chosen):
     return pytest.mark.parametrize("types", chosen, ids="-".join)
 
@@ -27,9 +42,12 @@ def random_pair(rng, types=("mxfp4", "mxfp4"), m=M, n=N, k=K):
     return operands.random(rng, types[0], (m, k)), operands.random(rng, types[1], (n, k))
 
 
-def uses_fp8(a, b, **options):
-    kernels = mt.explain(mt.gemm, a, b, target="sm90", **options).kernels
-    return any("e4m3" in line and "wgmma" in line for kernel in kernels for line in kernel.instructions)
+def plan_of(a, b, **options):
+    """What becomes of the weights, or None on the 16-bit tensor cores."""
+    kernels = mt.explain(mt.gemm, a, b, **{"target": "sm90"} | options).kernels
+    if not any("e4m3" in line and "wgmma" in line for kernel in kernels for line in kernel.instructions):
+        return None
+    return re.search(r"weights=(\w+)", kernels[0].constants)[1]
 
 
 def wide_pair(rng, a_rows, b_rows, **sizes):
@@ -43,26 +61,43 @@ def wide_pair(rng, a_rows, b_rows, **sizes):
 
 
 @pytest.mark.parametrize(
-    ("a_type", "b_type", "size", "precision", "expected"),
+    ("a_type", "b_type", "m", "precision", "expected"),
     [
-        ("mxfp4", "mxfp4", M, "high", True),
-        ("mxfp6_e2m3", "mxfp6_e3m2", M, "high", True),
-        ("mxfp8_e4m3", "mxfp4", M, "fast", True),
-        ("mxfp8_e4m3", "mxfp4", M, "high", False),
-        ("mxfp4", "mxfp4", M, "highest", False),
-        ("mxfp4", "mxfp4", 16, "high", False),
-        ("mxfp4", "mxfp4", 799, "high", False),
-        ("mxfp4", "mxfp4", 800, "high", True),
-        ("nvfp4", "nvfp4", M, "fast", False),
-        ("mxint8", "mxfp4", M, "high", False),
-        ("bfloat16", "mxfp4", M, "high", False),
+        ("mxfp4", "mxfp4", 4096, "high", "folded"),
+        ("mxfp6_e2m3", "mxfp6_e3m2", 4096, "high", "folded"),
+        ("mxfp8_e4m3", "mxfp4", 4096, "fast", "folded"),
+        ("mxfp8_e4m3", "mxfp4", 4096, "high", None),
+        ("mxfp4", "mxfp4", 4096, "highest", None),
+        ("mxfp4", "mxfp4", 16, "high", None),
+        ("mxfp4", "mxfp4", 64, "high", None),
+        ("mxfp4", "mxfp4", 256, "high", "packed"),
+        ("mxfp8_e4m3", "mxfp4", 256, "fast", "packed"),
+        ("mxfp6_e2m3", "mxfp4", 256, "high", None),
+        ("mxfp4", "mxfp6_e2m3", 256, "fast", None),
+        ("nvfp4", "nvfp4", 4096, "fast", None),
+        ("mxint8", "mxfp4", 4096, "high", None),
+        ("bfloat16", "mxfp4", 4096, "high", None),
     ],
 )
-def test_which_products_fold(a_type, b_type, size, precision, expected):
-    assert (
-        uses_fp8(operands.blank(a_type, (size, K)), operands.blank(b_type, (N, K)), precision=precision)
-        == expected
-    )
+def test_which_products_fold(a_type, b_type, m, precision, expected):
+    a, b = operands.blank(a_type, (m, 8192)), operands.blank(b_type, (8192, 8192))
+    assert plan_of(a, b, precision=precision) == expected
+
+
+def test_the_environment_chooses_a_plan(monkeypatch):
+    small = operands.blank("mxfp4", (M, K)), operands.blank("mxfp4", (N, K))
+    large = [operands.blank("mxfp4", (4096, 4096))] * 2
+    assert plan_of(*small) is None
+    for name in ["packed", "folded"]:
+        monkeypatch.setenv("MICROTILE_FP8", name)
+        assert plan_of(*small) == plan_of(*large) == name
+        assert plan_of(*small, precision="highest") is None
+        assert plan_of(small[0], operands.blank("mxfp6_e2m3", (N, K))) == "folded"
+    monkeypatch.setenv("MICROTILE_FP8", "never")
+    assert plan_of(*large) is None
+    monkeypatch.setenv("MICROTILE_FP8", "yes")
+    with pytest.raises(ValueError, match="never, packed or folded"):
+        plan_of(*large)
 
 
 @pairings(
@@ -80,6 +115,32 @@ def test_every_pairing(device, rng, types):
 def test_ragged_shapes(device, rng, shape):
     a, b = random_pair(rng, ("mxfp4", "mxfp6_e2m3"), *shape)
     assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pytest.mark.parametrize(
+    "shape", [(201, 809, 333), (65, 130, 47), (130, 300, 2880), (70, 200, 8320)], ids=str
+)
+@pytest.mark.parametrize("marked", [False, True], ids=["narrow", "wide"])
+def test_ragged_mxfp4_pairs(device, rng, shape, marked):
+    """Rows of scales that are read as bytes, halves and words."""
+    m, n, k = shape
+    a, b = wide_pair(rng, [], [n - 1] * marked, m=m, n=n, k=k)
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "shape",
+    [(256, 4096, 4096), (500, 4096, 4096), (250, 8100, 8192), (300, 17000, 2048), (256, 1024, 16384)],
+    ids=str,
+)
+@pytest.mark.parametrize("marked", [False, True], ids=["narrow", "wide"])
+def test_each_tile_for_packed_weights(cuda, rng, monkeypatch, shape, marked):
+    monkeypatch.setenv("MICROTILE_FP8", "packed")
+    m, n, k = shape
+    a, b = wide_pair(rng, [m - 1] * marked, [], m=m, n=n, k=k)
+    bias, old = operands.random(rng, "float32", (n,)), operands.random(rng, "float32", (m, n))
+    assert_close(cuda.gemm(a, b, bias=bias, old=old), oracle.gemm(a, b, bias) + old)
 
 
 @pairings(("mxfp4", "mxfp4"), ("mxfp6_e2m3", "mxfp6_e3m2"))
@@ -161,8 +222,9 @@ def test_quantized_output_with_wide_rows(device, rng):
     assert_equal(oracle.values(device.get(mt.gemm(a, b, out_dtype="mxfp8"))), oracle.values(want))
 
 
+@pytest.mark.parametrize("side", ["a", "b"])
 @pytest.mark.parametrize("format", SPANS)
-def test_zero_blocks_do_not_count(device, rng, format):
+def test_zero_blocks_do_not_count(device, rng, format, side):
     """Whatever their scale bytes and signs, they change neither the values nor the path taken."""
     blocks = rng.random((M, K // 32)) < 0.3
     blocks[7] = True
@@ -174,9 +236,32 @@ def test_zero_blocks_do_not_count(device, rng, format):
         codes=np.where(blocks.repeat(32, axis=1), rng.choice(np.uint8([0, negative_zero]), a.shape), a.codes),
         scales=np.where(blocks, rng.choice(np.uint8([0, 1, 60, 200, 254]), blocks.shape), a.scales),
     )
-    got = device.gemm(odd, b)
-    assert_close(got, oracle.gemm(a, b))
-    assert_equal(got, device.gemm(a, b), "against ordinary scale bytes")
+    order = 1 if side == "a" else -1
+    got = device.gemm(*(odd, b)[::order])
+    assert_close(got, oracle.gemm(*(a, b)[::order]))
+    assert_equal(got, device.gemm(*(a, b)[::order]), "against ordinary scale bytes")
+
+
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_zero_blocks_do_not_hide_an_uneven_row(device, rng, side):
+    """Counted, they would lift the mean of these rows to within a binade of their top."""
+    a, b = random_pair(rng, m=200, n=200, k=4096)
+    blocks = np.arange(4096 // 32)
+    a = operands.zeroed(a, (blocks >= 12).repeat(32))
+    a.scales[:] = np.where((blocks % 4 == 0) | (blocks >= 12), 130, 122)
+    pair = (a, b) if side == "a" else (b, a)
+    got = device.gemm(*pair)
+    assert_close(got, oracle.gemm(*pair), precision="highest")
+    if device.name == "cuda":
+        assert (device.gemm(*pair, precision="fast") != got).any(), "FP8 sums would not show"
+
+
+def test_a_row_of_zeros_under_large_scales(device, rng):
+    """Its factor must not make an infinity with the other operand's."""
+    a, b = random_pair(rng, m=200, n=200)
+    a, b = operands.shifted(a, 40), operands.zeroed(b, np.arange(200)[:, None] == 9)
+    b.scales[9] = 254
+    assert_close(device.gemm(a, b), oracle.gemm(a, b))
 
 
 def test_a_nan_scale_spoils_one_row_or_column(device, rng):

@@ -43,8 +43,13 @@ def test_gemm(sim, rng, product):
     assert_equal(sim.gemm(a, b), oracle.gemm(a, b))
 
 
-def test_the_fp8_fold_and_its_fallback(sim, rng):
-    a, b = wide_pair(rng, [3], [], m=801, n=808, k=96)
+@pytest.mark.parametrize(
+    ("plan", "wide_rows", "m", "n", "k"),
+    [("folded", [3], 801, 808, 96), ("packed", [], 130, 200, 2048), ("packed", [3], 130, 200, 2048)],
+)
+def test_the_fp8_fold_and_its_fallback(sim, rng, monkeypatch, plan, wide_rows, m, n, k):
+    monkeypatch.setenv("MICROTILE_FP8", plan)
+    a, b = wide_pair(rng, wide_rows, [], m=m, n=n, k=k)
     assert "e4m3.e4m3" in str(mt.explain(mt.gemm, sim.put(a), sim.put(b)))
     assert_close(sim.gemm(a, b), oracle.gemm(a, b))
 
