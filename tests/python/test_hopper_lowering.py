@@ -117,6 +117,14 @@ def test_nibbles_become_an_fp8_operand_in_registers(target, rng, dtype, bm, bk, 
     assert_equal(c.read(), rounded[:, picked].T + 0 * rounded.sum(axis=1))
 
 
+@pytest.mark.parametrize(("bm", "evicted"), [(16, ["B_data"]), (128, [])])
+def test_only_the_codes_of_weights_that_meet_few_rows_leave_l2_first(bm, evicted):
+    a, b = operands.blank(BF16, (bm, 1024)), operands.blank("mxfp4", (128, 1024))
+    c = np.zeros((bm, 128), np.float32)
+    report = matmul.compile(a, b, c, bm=bm, bn=128, bk=256, threads=256, target="sm90").report
+    assert [line.split()[0] for line in report.instructions if "first to leave L2" in line] == evicted
+
+
 @mt.jit
 def sum_of_tiles(X, Out):
     with T.Kernel(1):

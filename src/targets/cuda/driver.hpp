@@ -27,7 +27,6 @@ constexpr unsigned kUserObjectNoDestructorSync = 1;
 constexpr unsigned kGraphUserObjectMove = 1;
 constexpr int kTensorMapUint8 = 0;
 constexpr int kTensorMapInterleaveNone = 0;
-constexpr int kTensorMapPromote128Bytes = 2;
 constexpr int kTensorMapFillZero = 0;
 
 struct LaunchAttribute {

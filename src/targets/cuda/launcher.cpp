@@ -18,7 +18,7 @@ TensorMap encode(const TiledMap& tiled) {
   const int swizzle = tiled.swizzle_bytes != 0 ? std::countr_zero(tiled.swizzle_bytes / 16U) : 0;
   const Status status = driver().cuTensorMapEncodeTiled(
       &map, kTensorMapUint8, tiled.rank, tiled.address, tiled.shape.data(), tiled.strides.data(),
-      tiled.box.data(), kSteps.data(), kTensorMapInterleaveNone, swizzle, kTensorMapPromote128Bytes,
+      tiled.box.data(), kSteps.data(), kTensorMapInterleaveNone, swizzle, static_cast<int>(tiled.promotion),
       kTensorMapFillZero);
   if (status != 0) {
     check(status, fmt::format("make a tensor map of sizes [{}] and strides [{}] with a box of [{}], in bytes "
@@ -59,7 +59,8 @@ TiledMap Launcher::tiled_map(std::size_t number, std::span<const ir::ArrayRef> a
                .rank = signature.rank,
                .box = {static_cast<std::uint32_t>(spec.box_bytes), static_cast<std::uint32_t>(spec.box_rows),
                        static_cast<std::uint32_t>(spec.box_layers), 1},
-               .swizzle_bytes = spec.swizzled ? spec.box_bytes : 0};
+               .swizzle_bytes = spec.swizzled ? spec.box_bytes : 0,
+               .promotion = spec.promotion};
   if (spec.is_trimmed)
     map.box[1] = static_cast<std::uint32_t>(std::min<std::int64_t>(spec.box_rows, array.shape[map.rank - 2]));
   const int bits = info(signature.dtype).bits;

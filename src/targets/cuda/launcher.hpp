@@ -22,6 +22,7 @@ struct TiledMap {
   std::array<std::uint32_t, ir::kMaxRank> box;
   /// Zero for none.
   int swizzle_bytes;
+  Promotion promotion;
 };
 
 /// Queues one generated kernel, from any thread and on any device. Loaded code stays for the life of the

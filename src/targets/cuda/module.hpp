@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "targets/cuda/architecture.hpp"
 #include "targets/module.hpp"
 
 namespace microtile::cuda {
+
+/// How much a miss in L2 brings from memory, in lines of 128 bytes. The values are the driver's.
+enum class Promotion : std::uint8_t { none = 0, one_line = 2, two_lines = 3 };
 
 /// A tiled tensor map over one of the kernel's arrays, of the array's rank (2 or more), with bytes as its
 /// elements. The box spans the last three axes, and what lies past an edge reads as zero.
@@ -18,6 +22,7 @@ struct TensorMapSpec {
   bool swizzled;
   /// The box has no more rows than the array. The kernel zeroes the rest of its tiles itself, once.
   bool is_trimmed;
+  Promotion promotion;
   bool operator==(const TensorMapSpec&) const = default;
 };
 

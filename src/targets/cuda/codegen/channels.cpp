@@ -98,6 +98,20 @@ void emit_commit(Emitter& emitter, const Channel& channel, const std::string& fu
   emitter.out.line("mt::arrive({}, true);", full);
 }
 
+/// Clusters start at different times. If the early ones asked for their whole rings at once, the first stage
+/// of a late one would queue behind them all. So until its ring has filled, a split keeps two stages under
+/// way. Bytes are used up too fast for that.
+void emit_gentle_start(Emitter& emitter, std::size_t index) {
+  const Channel& channel = emitter.kernel.channels[index];
+  const int stages = emitter.kernel.rings[channel.ring].stages;
+  if (emitter.kernel.splits == 1 || stages <= 2 || !streams_narrow_weights(emitter, channel)) return;
+  Source& out = emitter.out;
+  const Expr& slot = emitter.slots[channel.ring];
+  out.line("if ({}) mt::wait({}, 0);",
+           out.text(emitter.wrapped[channel.ring] == 0 && slot > 0 && slot < stages - 1),
+           full_barrier(emitter, index, slot - 1));
+}
+
 }  // namespace
 
 bool has_multicast(const Kernel& kernel) {
@@ -133,8 +147,9 @@ std::string full_barrier(Emitter& emitter, const Buffer& tile) {
 }
 
 void emit_advance(Emitter& emitter, int ring) {
-  emitter.out.line("if (++{0} == {1}) {0} = 0, {2} ^= 1;", emitter.out.text(emitter.slots[ring]),
-                   emitter.kernel.rings[ring].stages, emitter.out.text(emitter.phases[ring]));
+  emitter.out.line("if (++{0} == {1}) {0} = 0, {2} ^= 1, {3} = 1;", emitter.out.text(emitter.slots[ring]),
+                   emitter.kernel.rings[ring].stages, emitter.out.text(emitter.phases[ring]),
+                   emitter.out.text(emitter.wrapped[ring]));
 }
 
 void emit_last_lap(Emitter& emitter) {
@@ -198,7 +213,9 @@ void emit_signal(Emitter& emitter, const Signal& signal) {
       // A new barrier counts as having finished phase one, so the first lap falls through.
       return out.line("mt::wait({}, {});", empty_barrier(emitter, signal.channel, slot), out.text(phase ^ 1));
     case Signal::Kind::commit:
-      return emit_commit(emitter, channel, full_barrier(emitter, signal.channel, slot));
+      emit_commit(emitter, channel, full_barrier(emitter, signal.channel, slot));
+      if (emitter.role == Role::load) emit_gentle_start(emitter, signal.channel);
+      return;
     case Signal::Kind::wait:
       out.line("mt::wait({}, {});", full_barrier(emitter, signal.channel, slot), out.text(phase));
       if (emitter.role == Role::compute && fencer(emitter, channel) == Role::compute)

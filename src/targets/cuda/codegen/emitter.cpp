@@ -56,8 +56,10 @@ int most_registers(const Emitter& emitter, const Block& block, std::vector<Buffe
 Emitter::Emitter(const Kernel& lowered, const Architecture& architecture)
     : simt::Emitter(lowered, kWarpSize), architecture(architecture) {
   permutes_bytes = true;
-  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring)
+  for (std::size_t ring = 0; ring < kernel.rings.size(); ++ring) {
     phases.push_back(out.verbatim(out.fresh_name("phase")));
+    wrapped.push_back(out.verbatim(out.fresh_name("wrapped")));
+  }
   for (const Stmt& top : kernel.body) {
     const RoleBody& of = *top.as<RoleBody>();
     walk(of.body, [&](const Stmt& stmt) {

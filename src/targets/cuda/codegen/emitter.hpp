@@ -30,8 +30,9 @@ struct Emitter : simt::Emitter {
   int helper_threads = 0;
   /// Whether the stage role makes tiles from other tiles, which takes registers.
   bool converts_tiles = false;
-  /// The phase of each ring.
+  /// The phase of each ring, and whether it has finished its first lap.
   std::vector<ir::Expr> phases;
+  std::vector<ir::Expr> wrapped;
   std::vector<TensorMapSpec> tensor_maps;
   std::vector<std::string> tensor_map_names;
   /// Functions to define before the kernel, by name.
@@ -70,6 +71,8 @@ std::string tma_obstacle(const ir::Copy& copy);
 TensorMapSpec tensor_map_of(const Emitter& emitter, const ir::Copy& copy);
 /// How many bytes the load role delivers to one slot of a channel.
 ir::Expr loaded_bytes(const Emitter& emitter, const ir::Channel& channel);
+/// Whether it brings codes of under 8 bits that meet only a few rows.
+bool streams_narrow_weights(const Emitter& emitter, const ir::Channel& channel);
 /// Zeroes the rows of the rings that trimmed boxes never reach.
 void emit_missing_rows(Emitter& emitter);
 void emit_tma(Emitter& emitter, const ir::Copy& copy);

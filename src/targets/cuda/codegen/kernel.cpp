@@ -114,7 +114,8 @@ void emit_role(Emitter& emitter, Role role, int first_thread, std::size_t common
     out.line("__builtin_assume(thread >= 0 && thread < {});", emitter.num_threads);
   }
   for (std::size_t ring = 0; ring < emitter.slots.size(); ++ring) {
-    out.line("int {} = 0, {} = 0;", out.text(emitter.slots[ring]), out.text(emitter.phases[ring]));
+    out.line("int {} = 0, {} = 0, {} = 0;", out.text(emitter.slots[ring]), out.text(emitter.phases[ring]),
+             out.text(emitter.wrapped[ring]));
   }
   if (role == Role::compute) simt::declare_fragments(emitter);
   const auto& roles = emitter.kernel.body;

@@ -11,6 +11,8 @@ namespace {
 using namespace ir;
 
 constexpr int kLargestBox = 256;
+constexpr int kStreamingRows = 64;
+constexpr int kMemoryBoundRows = 32;
 
 bool is_store(const Copy& copy) { return copy.dst.buffer->space == Space::global; }
 const Region& array_side(const Copy& copy) { return is_store(copy) ? copy.dst : copy.src; }
@@ -75,19 +77,39 @@ bool loads_packed_operand(const Kernel& kernel, const Copy& copy) {
   });
 }
 
-/// Weights that meet only a few rows are not read again, and must not push those rows and their own scales
-/// out of L2. A copy that takes less than a line of each row comes back for the rest.
-bool is_read_once(const Emitter& emitter, const Copy& copy) {
-  constexpr int kFewRows = 32;
-  constexpr int kLineBytes = 128;
-  bool meets_few_rows = false;
-  walk(emitter.kernel.body, [&](const Stmt& stmt) {
-    if (const auto* mma = stmt.as<Mma>())
-      meets_few_rows = (mma->swapped ? mma->a : mma->b).shape[0] <= kFewRows;
+/// The most rows that the kernel multiplies by an operand in registers.
+int multiplied_rows(const Kernel& kernel) {
+  int rows = 0;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* mma = stmt.as<Mma>();
+    if (mma == nullptr) return;
+    const Region& second = mma->swapped ? mma->a : mma->b;
+    rows = std::max(rows, tile_shape(second.buffer)[buffer_axis(second, 0)]);
   });
-  return meets_few_rows && !emitter.architecture.multiplies_by_warps() && !copy.multicast &&
-         loads_packed_operand(emitter.kernel, copy) &&
-         emitter.shared_layout(copy.dst.buffer).row_bytes >= kLineBytes;
+  return rows;
+}
+
+/// Whether a copy loads weights, or their scales, that meet so few rows that no other block is likely to need
+/// them.
+bool streams_weights(const Emitter& emitter, const Copy& copy) {
+  const int rows = multiplied_rows(emitter.kernel);
+  return rows > 0 && rows <= kStreamingRows && !emitter.architecture.multiplies_by_warps() &&
+         !copy.multicast && loads_packed_operand(emitter.kernel, copy);
+}
+
+/// The scales of many iterations lie side by side. Where memory sets the pace it delivers them best in long
+/// pieces, and where decoding does, fetching ahead only delays the first stage.
+Promotion promotion_of(const Emitter& emitter, const Copy& copy) {
+  if (!streams_weights(emitter, copy) || shared_layout(copy.dst.buffer).row_bytes > kTmaAlignment)
+    return Promotion::one_line;
+  return multiplied_rows(emitter.kernel) <= kMemoryBoundRows ? Promotion::two_lines : Promotion::none;
+}
+
+/// Streamed weights must not push the other operand out of L2, nor their own scales: a copy that takes less
+/// than a line of each row comes back for the rest.
+bool is_read_once(const Emitter& emitter, const Copy& copy) {
+  const SharedLayout layout = shared_layout(tile_side(copy).buffer);
+  return streams_weights(emitter, copy) && layout.row_bytes >= layout.line_bytes;
 }
 
 /// TMA takes several times as long to fill a row past the edge as to load one, which a tile that is taller
@@ -156,9 +178,13 @@ TensorMapSpec tensor_map_of(const Emitter& emitter, const Copy& copy) {
       std::find(kernel.arrays.begin(), kernel.arrays.end(), array_side(copy).buffer) - kernel.arrays.begin();
   const SharedLayout layout = shared_layout(tile_side(copy).buffer);
   const int layers = copy.src.shape.size() == 3 ? copy.src.shape[0] : 1;
-  return {
-      static_cast<int>(array), layers,          layout.rows / layers / (copy.multicast ? kernel.splits : 1),
-      layout.slab_bytes,       layout.swizzled, is_trimmed(emitter, copy)};
+  return {static_cast<int>(array),
+          layers,
+          layout.rows / layers / (copy.multicast ? kernel.splits : 1),
+          layout.slab_bytes,
+          layout.swizzled,
+          is_trimmed(emitter, copy),
+          promotion_of(emitter, copy)};
 }
 
 void emit_tma(Emitter& emitter, const Copy& copy) {
@@ -200,6 +226,15 @@ Expr loaded_bytes(const Emitter& emitter, const Channel& channel) {
     bytes = bytes + rows * layout.row_bytes;
   });
   return bytes;
+}
+
+bool streams_narrow_weights(const Emitter& emitter, const Channel& channel) {
+  bool found = false;
+  for_each_load(emitter.kernel, [&](const Copy& copy) {
+    found |= contains(channel.tiles, copy.dst.buffer) && copy.dst.buffer->type.bits() < 8 &&
+             streams_weights(emitter, copy);
+  });
+  return found;
 }
 
 void emit_missing_rows(Emitter& emitter) {

@@ -2,7 +2,7 @@
 // compiles the other headers as they are.
 
 // A map declares all its coordinates, used or not.
-#pragma nv_diag_suppress declared_but_not_referenced
+#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
