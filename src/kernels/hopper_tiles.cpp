@@ -55,8 +55,12 @@ class Enumerator : HopperSetting {
     if (streams(tiles)) {
       const std::int64_t wanted = std::max(ceildiv(kLeastRingBytes, stage_bytes(tiles)),
                                            ceildiv(kWeightBytesInFlight, tiles.n * row_bytes(b, tiles.k)));
-      tiles.stages = std::min({std::max(static_cast<int>(wanted), 3), fitting, 8});
+      tiles.stages = std::min({std::max(static_cast<int>(wanted), shares_out_k(tiles) ? 4 : 3), fitting, 8});
     }
+    // Four warpgroups that share out K hide more of its decoding, which outweighs adding their sums if K is
+    // whole.
+    if (may_be_wide() && shares_out_k(tiles) && tiles.m == kShortestRows && b.bits() < 8 && k_splits == 1)
+      tiles.threads = 4 * kWarpgroupThreads;
     tiles.persistent = k_splits == 1;
     // With tensor factors too, the tallest tile's epilogue would spill.
     tiles.backs_up = b.is_scaled() && !out.is_scaled() && tiles.m >= kStreamingRows &&
@@ -65,38 +69,44 @@ class Enumerator : HopperSetting {
   }
 
  private:
+  /// A sum that is promoted to float32 takes a second set of registers, and a quantized result a tile of its
+  /// own.
+  bool has_room() const {
+    return precision != Precision::highest && !out.is_scaled() && terms(a) == 0 && terms(b) <= 1;
+  }
+  /// More than two warpgroups leave too few other warps to copy scales.
+  bool may_be_wide() const { return has_room() && has_aligned_scales(); }
+
   static GemmTiles with_warpgroups(int rows, int count) {
     return {.m = rows, .n = count * kWarpgroupRows, .threads = count * kWarpgroupThreads};
   }
 
   /// Streaming tiles come first, by height.
   std::vector<GemmTiles> shapes() const {
-    // A sum that is promoted to float32 takes a second set of registers, and a quantized result a tile of its
-    // own.
-    const bool has_room =
-        precision != Precision::highest && !out.is_scaled() && terms(a) == 0 && terms(b) <= 1;
-    // More than two warpgroups leave too few other warps to copy scales.
-    const bool may_be_wide = has_room && has_aligned_scales();
     std::vector<GemmTiles> shapes;
     const auto add_widths = [&](int rows) {
       shapes.insert(shapes.end(), {{rows, 128}, {rows, 64}});
-      if (may_be_wide) shapes.push_back(with_warpgroups(rows, 3));
+      if (may_be_wide()) shapes.push_back(with_warpgroups(rows, 3));
       // Four have no registers to promote many sums.
-      if (may_be_wide && (rows <= 16 || !b.format().two_level)) shapes.push_back(with_warpgroups(rows, 4));
+      if (may_be_wide() && (rows <= 16 || !b.format().two_level)) shapes.push_back(with_warpgroups(rows, 4));
     };
     for (int rows = kShortestRows; rows <= kStreamingRows; rows *= 2) add_widths(rows);
     shapes.push_back({128, 128});
     // Neighbours fetch the larger operand once for both.
-    if (has_room && terms(b) == 0) shapes.push_back({.m = 128, .n = 256, .splits = 2, .split_axis = Axis::m});
-    if (has_room && terms(b) > 0) {
+    if (has_room() && terms(b) == 0)
+      shapes.push_back({.m = 128, .n = 256, .splits = 2, .split_axis = Axis::m});
+    if (has_room() && terms(b) > 0) {
       shapes.push_back({.m = kTallestRows, .n = 128, .splits = 2, .split_axis = Axis::n});
       // 72 and 136 serve the sizes just past a power of two.
       add_widths(72);
       for (const int rows : {80, 96, 112, 136, 144, 152, 160, 176, 192, 208, 224, kTallestRows})
         shapes.push_back({rows, 128});
-      for (const int rows : {80, 96, 128, 136, 160, 192}) {
-        if (may_be_wide) shapes.push_back(with_warpgroups(rows, 3));
-      }
+    }
+    if (may_be_wide()) {
+      for (const int rows : {96, 128, 136, 160}) shapes.push_back(with_warpgroups(rows, 3));
+      // These would spill with promoted sums, and with longer codes.
+      if (!b.format().two_level) shapes.push_back(with_warpgroups(kReorderedRows, 3));
+      if (b.bits() == 4) shapes.push_back(with_warpgroups(192, 3));
     }
     return shapes;
   }
