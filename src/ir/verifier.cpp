@@ -306,16 +306,13 @@ class Verifier {
     }
   }
 
-  void check_node(const SumSplits& sum) {
+  void check_node(const SumSplits& sum) const {
     if (sum.fragment->space != Space::fragment || sum.fragment->type != DType::float32)
       refuse(where_, "a sum over splits takes a float32 fragment, which {} is not", sum.fragment->name);
-    if (depth_ > (guard_ != nullptr ? 1 : 0) || sums_guard_.value_or(guard_) != guard_) {
-      refuse(where_,
-             "a sum over splits may not stand in a loop or under a condition, except one that is the same "
-             "for the "
-             "whole grid and holds all such sums");
-    }
-    sums_guard_ = guard_;
+    if (depth_ > 0)
+      refuse(
+          where_,
+          "a sum over splits may not stand in a loop, or under a condition that can differ within the grid");
   }
 
   void check_node(const Let& let) { scope_[let.variable.get()] = range_of(let.value); }
@@ -335,9 +332,7 @@ class Verifier {
     // The condition may narrow any range.
     const auto outer = scope_;
     for (auto& entry : scope_) entry.second.reset();
-    if (depth_ == 0 && is_uniform(branch.condition)) guard_ = &branch;
-    check_nested(branch.body);
-    if (guard_ == &branch) guard_ = nullptr;
+    is_uniform(branch.condition) ? check(branch.body) : check_nested(branch.body);
     scope_ = outer;
   }
 
@@ -370,11 +365,8 @@ class Verifier {
   Accesses all_;
   Location where_;
   std::unordered_map<const ExprNode*, std::optional<Reach>> scope_;
+  /// How many loops, and conditions that can differ within the grid, are open.
   int depth_ = 0;
-  /// The outermost condition, if the whole grid agrees on it, and the one that the sums over splits stand
-  /// under.
-  const If* guard_ = nullptr;
-  std::optional<const If*> sums_guard_;
 };
 
 }  // namespace

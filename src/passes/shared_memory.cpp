@@ -36,6 +36,12 @@ class LifetimeFinder {
       life = {std::min(life.first, scope.span.first), std::max(life.last, scope.span.last)};
     }
     if (channel_of(kernel_, tile) != nullptr) life.first = 0;
+    // Outer scopes come first. A condition in a loop may change from one iteration to the next.
+    for (const Scope& scope : scopes_) {
+      if (scope.span.first > uses.span.first || scope.span.last < uses.span.last) continue;
+      if (scope.is_loop) break;
+      if (scope.condition.defined()) life.conditions.push_back(scope.condition);
+    }
     return life;
   }
 
@@ -43,6 +49,7 @@ class LifetimeFinder {
   struct Scope {
     Lifetime span;
     bool is_loop;
+    Expr condition;
   };
 
   struct Uses {
@@ -55,7 +62,8 @@ class LifetimeFinder {
   void visit(const Stmt& owner) {
     const std::size_t scope = scopes_.size();
     const auto* loop = owner.as<For>();
-    scopes_.push_back({{++position_, 0}, loop != nullptr});
+    const auto* branch = owner.as<If>();
+    scopes_.push_back({{++position_, 0}, loop != nullptr, branch != nullptr ? branch->condition : Expr()});
     const auto use = [&](const Buffer& tile, bool afresh) {
       uses_.try_emplace(tile.get(), Uses{{position_, 0}, scope, afresh}).first->second.span.last = position_;
     };
@@ -124,6 +132,14 @@ void acquire_together(Block& block, int channel, int other) {
 }
 
 }  // namespace
+
+bool Lifetime::meets(const Lifetime& other) const {
+  for (const Expr& mine : conditions) {
+    const auto is_opposite = [&](const Expr& theirs) { return same(!mine, theirs) || same(mine, !theirs); };
+    if (std::any_of(other.conditions.begin(), other.conditions.end(), is_opposite)) return false;
+  }
+  return first <= other.last && other.first <= last;
+}
 
 std::unordered_map<const BufferNode*, Lifetime> find_lifetimes(const Kernel& kernel) {
   const LifetimeFinder finder(kernel);

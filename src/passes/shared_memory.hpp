@@ -12,8 +12,10 @@ namespace microtile::passes {
 struct Lifetime {
   int first;
   int last;
+  /// What holds in every block that uses the tile.
+  std::vector<ir::Expr> conditions;
 
-  bool meets(const Lifetime& other) const { return first <= other.last && other.first <= last; }
+  bool meets(const Lifetime& other) const;
 };
 
 /// The lifetime of each shared tile. A ring's starts with the kernel, since its writers run ahead.

@@ -96,3 +96,34 @@ def test_a_finished_ring_makes_room_for_sums_and_tiles(target, rng, bk, splits):
     target.run(product_then_reversal, a, b, c, bk=bk, splits=splits)
     product = oracle.gemm(a, b)
     assert_equal(c.read(), product[::-1] + product)
+
+
+@mt.jit
+def either_way(X, Flags, Out, *, rows, opposite):
+    with T.Kernel(2) as block:
+        is_set = Flags[block] != 0
+        for sign, condition in [(1, is_set), (-1, ~is_set if opposite else Flags[1 - block] != 0)]:
+            with T.If(condition):
+                tile = T.alloc_shared((rows, 128), T.float32)
+                for step in T.Pipelined(3, num_stages=2):
+                    T.copy(X[step * rows, 0], tile)
+                    for i, j in T.Parallel(rows, 128):
+                        Out[block, step * rows + i, j] = sign * tile[rows - 1 - i, j]
+
+
+@pytest.mark.parametrize(
+    "target", ["sim:sm90", "sim:gfx950", pytest.param("sm90", marks=pytest.mark.gpu)], indirect=True
+)
+def test_rings_under_opposite_conditions_share(target, rng):
+    rows = rows_that_fit(target, 2)
+    x = rng.integers(100, size=(3, rows, 128)).astype(np.float32)
+    out = target.put(np.zeros((2, 3 * rows, 128), np.float32))
+    target.run(either_way, x.reshape(-1, 128), np.int32([1, 0]), out, rows=rows, opposite=True)
+    assert_equal(out.read(), np.reshape([x[:, ::-1], -x[:, ::-1]], (2, -1, 128)))
+
+
+def test_rings_under_other_conditions_do_not_share():
+    sm90 = Target("sm90", Device())
+    x, out = np.zeros((8, 128), np.float32), np.zeros((2, 8, 128), np.float32)
+    with pytest.raises(mt.CompileError, match="shared memory"):
+        sm90.compile(either_way, x, np.int32([1, 0]), out, rows=rows_that_fit(sm90, 2), opposite=False)

@@ -88,26 +88,24 @@ def test_parts_that_do_not_suit_the_splits_are_refused(length, dim, message):
 
 
 @mt.jit
-def guarded_sum(X, Y, Flag, *, guard):
+def guarded_sums(X, Y, Flags, *, by_split=False):
     with T.Kernel(1, splits=2):
-        acc = T.alloc_fragment((16, 64), T.float32)
-        T.copy(X[T.split_index(), 0, 0], acc)
-        if guard == "partly":
-            T.sum_splits(acc)
-        with T.If(Flag[T.split_index() if guard == "split" else 0] != 0):
-            add_held_parts(acc, Y, 8, 0)
+        for layer in range(2):
+            with T.If(Flags[T.split_index() if by_split else layer] != 0):
+                acc = T.alloc_fragment((16, 64), T.float32)
+                T.copy(X[layer, T.split_index(), 0, 0], acc)
+                add_held_parts(acc, Y, 8, 0)
 
 
 @on_every_target
-@pytest.mark.parametrize("flag", [0, 1])
-def test_a_sum_under_a_condition_of_the_whole_grid(target, rng, flag):
-    x, y = rng.standard_normal((2, 16, 64), np.float32), target.put(np.zeros((16, 64), np.float32))
-    target.run(guarded_sum, x, y, np.int32([flag]), guard="grid")
-    assert_equal(y.read(), flag * (x[0] + x[1]))
+@pytest.mark.parametrize("flags", [(0, 0), (0, 1), (1, 0), (1, 1)], ids=str)
+def test_sums_under_conditions_of_the_whole_grid(target, rng, flags):
+    x, y = rng.integers(99, size=(2, 2, 16, 64)).astype("f4"), target.put(np.zeros((16, 64), np.float32))
+    target.run(guarded_sums, x, y, np.int32(flags))
+    assert_equal(y.read(), flags[0] * x[0].sum(0) + flags[1] * x[1].sum(0))
 
 
-@pytest.mark.parametrize("guard", ["split", "partly"])
-def test_a_sum_under_any_other_condition_is_refused(guard):
-    x, y = np.zeros((2, 16, 64), np.float32), np.zeros((16, 64), np.float32)
+def test_a_sum_under_any_other_condition_is_refused():
+    x, y = np.zeros((2, 2, 16, 64), np.float32), np.zeros((16, 64), np.float32)
     with pytest.raises(mt.CompileError, match="under a condition"):
-        guarded_sum(x, y, np.int32([1, 0]), guard=guard)
+        guarded_sums(x, y, np.int32([1, 0]), by_split=True)

@@ -55,7 +55,7 @@ def sum_splits(fragment: Buffer) -> Expr:
     """Adds a float32 fragment over the splits of a block, in their order.
 
     Returns whether this split is the one that holds the total. It may not stand in a loop, or under a
-    condition other than one that is the same for the whole grid and holds all such sums.
+    condition that can differ within the grid.
     """
     if not isinstance(fragment, Buffer):
         raise TypeError(f"T.sum_splits takes a whole fragment, got {fragment!r}")

@@ -200,6 +200,7 @@ void emit_barrier_setup(Emitter& emitter) {
   // Where the cluster's barrier comes before the first use of any other, it serves for the block's.
   if (!kernel.channels.empty() && !has_multicast(kernel)) out.line("__syncthreads();");
   if (!sums.empty() || has_multicast(kernel)) out.line("mt::cluster_arrive();");
+  if (!sums.empty() && !has_multicast(kernel)) out.line("bool cluster_has_met = false;");
   if (has_multicast(kernel)) out.line("mt::cluster_wait();");
 }
 

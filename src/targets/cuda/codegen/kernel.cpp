@@ -147,11 +147,12 @@ void emit_role(Emitter& emitter, Role role, int first_thread, std::size_t common
 int least_helper_registers(const Emitter& emitter) {
   if (emitter.converts_tiles && emitter.kernel.threads > 2 * kWarpgroupSize) return 64;
   bool reads_arrays = emitter.has_role(Role::stage);
-  const Block& role = *body_of(emitter.kernel.body.front());
-  // A condition around all of the role is settled before anything else is held.
-  walk(role.size() == 1 && role[0].as<If>() != nullptr ? *body_of(role[0]) : role, [&](const Stmt& stmt) {
-    for (const Expr& expr : expressions_of(stmt)) reads_arrays |= count_loads(expr) > 0;
-  });
+  for (const Stmt& top : *body_of(emitter.kernel.body.front())) {
+    // An outermost condition is settled before anything else is held.
+    walk(top.as<If>() != nullptr ? *body_of(top) : Block{top}, [&](const Stmt& stmt) {
+      for (const Expr& expr : expressions_of(stmt)) reads_arrays |= count_loads(expr) > 0;
+    });
+  }
   return reads_arrays ? 40 : 24;
 }
 

@@ -142,7 +142,8 @@ void emit_mailbox_setup(Emitter& emitter, const SumSplits& sum, int index) {
 
 void emit_sum_splits(Emitter& emitter, const SumSplits& sum) {
   // The other splits' barriers are ready once the whole cluster has arrived.
-  if (emitter.mailboxes == 0 && !has_multicast(emitter.kernel)) emitter.out.line("mt::cluster_wait();");
+  if (!has_multicast(emitter.kernel))
+    emitter.out.line("if (!cluster_has_met) mt::cluster_wait(), cluster_has_met = true;");
   SumEmitter(emitter, sum, emitter.mailboxes++).emit();
 }
 
