@@ -77,17 +77,17 @@ int strips_together(const StripRecipe& recipe) {
 
 /// One operand's arguments.
 struct Side {
-  Side(const Queue& queue, const Operand& operand, Output output, Precision precision)
+  Side(const Queue& queue, const Operand& operand, Output output, Precision precision, std::int64_t rows)
       : q(std::get<ScaledTensor>(operand)),
         recipe(recipe_for(q, output, precision)),
-        values(queue.scratch({q.shape()[0], q.shape()[1], row_bytes(q, output)},
+        values(queue.scratch({q.shape()[0], rows, row_bytes(q, output)},
                              output == Output::scales ? DType::uint8 : DType::e4m3)) {}
 
   /// Padded, so that the number of rows does not change their alignment and with it the kernels.
   Shape factors_shape() const { return {q.shape()[0], round_up(q.shape()[1], kPadding / 4)}; }
   Shape groups_shape() const { return {q.shape()[0], ceildiv(q.shape()[1], TileFilter::kRows)}; }
   std::int64_t strips() const {
-    return q.shape()[0] * round_up(ceildiv(q.shape()[1], recipe.rows()), strips_together(recipe));
+    return q.shape()[0] * round_up(ceildiv(values.shape()[1], recipe.rows()), strips_together(recipe));
   }
 
   /// Only bytes can be cleared of the spare bits at the end of a row.
@@ -102,7 +102,7 @@ std::int64_t size_of(const Shape& shape) { return shape[0] * shape[1]; }
 
 void fold_program(const FoldStrip& a, const FoldStrip& b, const Buffer& marks) {
   const auto down = [](const FoldStrip& of) {
-    return T::ceildiv(of.q.shape(1), of.rows() * strips_together(of)) * strips_together(of);
+    return T::ceildiv(of.values.shape(1), of.rows() * strips_together(of)) * strips_together(of);
   };
   const T::Kernel block({marks.shape(0)}, {.threads = StripRecipe::kThreads});
   const auto compute = [&](const FoldStrip& of, const Expr& strip) {
@@ -189,10 +189,14 @@ std::int64_t folding_bytes(const GemmProblem& problem, Weights weights) {
              round_up(depth(problem), kPadding);
 }
 
-FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights) {
+FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights, int tile_rows) {
   const bool is_packed = weights == Weights::packed;
-  const Side a(queue, problem.a, a_output(weights), problem.precision);
-  const Side b(queue, problem.b, b_output(weights), problem.precision);
+  const Shape& shape = shape_of(problem.a);
+  const std::int64_t padding = round_up(shape[1], tile_rows) - shape[1];
+  const std::int64_t padding_bytes = shape[0] * padding * round_up(shape[2], kInterleavedSpan);
+  const bool pads = is_affordable(problem, folding_bytes(problem, weights) + padding_bytes);
+  const Side a(queue, problem.a, a_output(weights), problem.precision, shape[1] + (pads ? padding : 0));
+  const Side b(queue, problem.b, b_output(weights), problem.precision, shape_of(problem.b)[1]);
 
   // The small arrays share one piece of memory, since each piece costs the host a call to an allocator.
   const std::int64_t num_strips = a.strips() + b.strips();
@@ -209,9 +213,8 @@ FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weigh
     return taken;
   };
   const Tensor marks = take({num_strips}, DType::uint8);
-  FoldedProduct product{problem, problem, {.any_mark = take({1}, DType::int32)}};
+  FoldedProduct product{problem, problem, take({1}, DType::int32)};
   GemmProblem& narrow = product.narrow;
-  TileFilter& filter = product.filter;
   narrow.a = a.values;
   narrow.a_factor = take(a.factors_shape(), DType::float32);
   narrow.b_factor = take(b.factors_shape(), DType::float32);
@@ -228,8 +231,8 @@ FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weigh
   } else {
     narrow.b = b.values;
     flags = take({num_groups}, DType::int32);
-    filter.a_marks = flags->view(a.groups_shape());
-    filter.b_marks = flags->view(b.groups_shape(), {}, filter.a_marks->size());
+    product.filter = {flags->view(a.groups_shape()),
+                      flags->view(b.groups_shape(), {}, size_of(a.groups_shape())), product.any_mark, false};
   }
 
   const auto fold_body = [a = a.recipe, b = b.recipe](Buffers x) {
@@ -255,7 +258,7 @@ FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weigh
   const Operand original = std::exchange(widened, wide_scratch(queue, problem, widened));
   queue.launch({"combine_marks", "", CombineProgram::trace},
                {{"marks", reinterpreted(marks, DType::int64, {num_strips / kMarksInAWord})},
-                {"any_mark", filter.any_mark},
+                {"any_mark", product.any_mark},
                 {"q", original},
                 {"wide", widened},
                 {"flags", flags}});

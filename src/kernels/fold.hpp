@@ -13,8 +13,10 @@ struct FoldedProduct {
   GemmProblem narrow;
   /// The operands are the original ones. One is in bfloat16, and has been written only if a row is marked.
   GemmProblem exact;
-  /// Takes what is not marked. With packed weights, that is all or nothing.
-  TileFilter filter;
+  /// int32 [1]
+  Tensor any_mark;
+  /// For folded weights. It takes what is not marked.
+  std::optional<TileFilter> filter;
 };
 
 /// The scratch memory that `fold` takes for the whole operation, at most.
@@ -26,6 +28,7 @@ std::int64_t folding_bytes(const GemmProblem& problem, Weights weights);
 ///  - its non-zero blocks span more exponents than a format that folds exactly has room for, or
 ///  - the precision is not fast, and a few of its blocks so outweigh the rest that FP8 sums would miss the
 ///  error bound.
-FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights);
+/// TMA is slow to fill rows past an edge, so `a` is padded to whole `tile_rows` if memory allows.
+FoldedProduct fold(const Queue& queue, const GemmProblem& problem, Weights weights, int tile_rows);
 
 }  // namespace microtile::kernels

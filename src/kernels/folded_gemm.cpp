@@ -18,6 +18,9 @@ namespace {
 /// A marked row makes a product slower than it would have been in 16 bits, so a small gain is not worth
 /// taking.
 constexpr double kLeastSpeedup = 1.04;
+/// Past a power of two at which FP8 pays, the 16-bit plan would win a few sizes back at the price of more
+/// kernels.
+constexpr double kLeastSpeedupOnceTaken = 0.87;
 
 /// What MICROTILE_FP8 asks for.
 enum class Wish : std::uint8_t { fastest, never, packed, folded };
@@ -58,40 +61,41 @@ std::optional<FoldedPlan> best_plan(const GemmProblem& problem, Wish wanted, int
   return best;
 }
 
-bool pays(const GemmProblem& problem, const FoldedPlan& plan, int cores) {
+/// Over the 16-bit plan, with its launch that widens `a`.
+double speedup(const GemmProblem& problem, const FoldedPlan& plan, int cores) {
   HopperSetting setting(problem, cores, true);
   setting.a = DType::bfloat16;
   const double widening = 700 + 0.0005 * static_cast<double>(a_rows(problem) * depth(problem));
-  return plan.time * kLeastSpeedup < widening + hopper_time(setting, problem.total_rows);
+  return (widening + hopper_time(setting, problem.total_rows)) / plan.time;
 }
 
-/// The 16-bit plan would win back a few sizes just past each power of two, at the price of several more
-/// kernels.
-bool paid_for_fewer_rows(GemmProblem problem, int cores) {
-  problem.total_rows =
+bool pays(const GemmProblem& problem, const FoldedPlan& plan, int cores) {
+  const double here = speedup(problem, plan, cores);
+  if (here >= kLeastSpeedup || here < kLeastSpeedupOnceTaken) return here >= kLeastSpeedup;
+  GemmProblem fewer = problem;
+  fewer.total_rows =
       static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(problem.total_rows)));
-  if (problem.total_rows <= kStreamingRows) return false;
-  const std::optional<FoldedPlan> plan = best_plan(problem, Wish::fastest, cores);
-  return plan && pays(problem, *plan, cores);
+  const auto earlier =
+      fewer.total_rows > kStreamingRows ? best_plan(fewer, Wish::fastest, cores) : std::nullopt;
+  return earlier && speedup(fewer, *earlier, cores) >= kLeastSpeedup;
 }
 
 void launch(const Queue& queue, const GemmProblem& problem, const FoldedPlan& plan) {
-  auto [narrow, exact, filter] = fold(queue, problem, plan.weights);
-  if (plan.weights == Weights::packed) {
-    queue.note(
-        "if a row has a NaN, or scales too far apart for FP8, the bfloat16 kernel computes everything");
-    launch_gemm(queue, narrow, plan.tiles, filter);
-  } else {
-    queue.note(
-        "tiles that hold a row with a NaN, or with scales too far apart for FP8, are left to the bfloat16 "
-        "kernel");
-    launch_gemm(queue, narrow, with_hopper_pipeline(narrow, plan.tiles).value(), filter);
-  }
+  auto [narrow, exact, any_mark, filter] = fold(queue, problem, plan.weights, plan.tiles.block_rows());
   // The packed operand takes the tile's short side.
   GemmTiles shape = plan.exact_shape;
   if (!type_of(exact.b).is_scaled()) std::swap(shape.m, shape.n);
-  filter.takes_marked = true;
-  launch_gemm(queue, exact, with_hopper_pipeline(exact, shape).value(), filter);
+  const GemmTiles exact_tiles = with_hopper_pipeline(exact, shape).value();
+  if (!filter) {
+    queue.note("if a row has a NaN, or scales too far apart for FP8, everything is computed in bfloat16");
+    return launch_either_gemm(queue, any_mark, narrow, plan.tiles, exact, exact_tiles);
+  }
+  queue.note(
+      "tiles that hold a row with a NaN, or with scales too far apart for FP8, are left to the bfloat16 "
+      "kernel");
+  launch_gemm(queue, narrow, with_hopper_pipeline(narrow, plan.tiles).value(), filter);
+  filter->takes_marked = true;
+  launch_gemm(queue, exact, exact_tiles, filter);
 }
 
 }  // namespace
@@ -116,8 +120,7 @@ bool try_gemm_folded(const Queue& queue, const GemmProblem& problem) {
         "runs on the 16-bit tensor cores: folding into E4M3 would take more memory than a 16-bit copy of the "
         "operands");
   }
-  if (wanted == Wish::fastest && !pays(problem, *best, cores) && !paid_for_fewer_rows(problem, cores))
-    return decline(kTooSmall);
+  if (wanted == Wish::fastest && !pays(problem, *best, cores)) return decline(kTooSmall);
   launch(queue, problem, *best);
   return true;
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/hopper_setting.hpp"
 #include "kernels/scratch.hpp"
+#include "microtile/small_vector.hpp"
 
 namespace microtile::kernels {
 namespace {
@@ -25,20 +26,28 @@ class Planner : HopperSetting {
       : HopperSetting(problem, cores, true), problem_(problem), rows_(problem.total_rows) {}
 
   FoldedPlan with_packed_weights() const {
-    // Two kernels serve every M: the best for the first two of these that differ.
-    const GemmTiles first = fastest_packed(256);
-    GemmTiles second = fastest_packed(512);
-    if (second.m == first.m && second.splits == first.splits) second = fastest_packed(128);
-    const auto faster = [&](const GemmTiles& one, const GemmTiles& other) {
-      return packed_time(one, rows_) <= packed_time(other, rows_) ? one : other;
-    };
-    GemmTiles tiles = faster(first, second);
-    const GemmTiles exact = faster(first, usual_exact_shape());
+    // Three kernels serve every M: the best for the first of these sizes that need different ones.
+    constexpr std::size_t kMostKernels = 3;
+    SmallVector<GemmTiles, kMostKernels> kept;
+    for (const int rows : {256, 512, 128, 1024}) {
+      const GemmTiles best = fastest_packed(rows);
+      const auto is_same = [&](const GemmTiles& other) {
+        return other.m == best.m && other.splits == best.splits;
+      };
+      if (kept.size() < kMostKernels && std::none_of(kept.begin(), kept.end(), is_same)) kept.push_back(best);
+    }
+    const GemmTiles shape =
+        *std::min_element(kept.begin(), kept.end(), [&](const auto& one, const auto& other) {
+          return packed_time(one, rows_) < packed_time(other, rows_);
+        });
+    GemmTiles tiles = shape;
     // A short tile has the registers to decode one span while it multiplies another.
     tiles.k = tiles.m == 128 && has_aligned_scales() ? 256 : 128;
     tiles.persistent = tiles.splits == 1;
-    const double folding = 6000 + 0.0006 * elements(rows_) + 0.000028 * elements(channels);
-    return {Weights::packed, tiles, exact, folding + packed_time(tiles, rows_)};
+    // As many as fit would be as many as the bfloat16 loop gets.
+    tiles.stages = out.is_scaled() ? 3 : tiles.k == 256 ? 4 : 5;
+    const double folding = 5000 + 0.0006 * elements(rows_) + 0.000028 * elements(channels);
+    return {Weights::packed, tiles, shape, folding + packed_time(tiles, rows_)};
   }
 
   FoldedPlan with_folded_weights() const {

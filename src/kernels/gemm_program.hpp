@@ -39,18 +39,24 @@ struct GemmTiles {
 struct TileFilter {
   /// One int32 flag stands for this many rows, which the sides of a block divide.
   static constexpr int kRows = 256;
-  /// One flag that is set if any row is marked.
+  /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)].
+  Tensor a_marks;
+  Tensor b_marks;
+  /// One flag that is set if any other is.
   Tensor any_mark;
-  /// [B, ceil(M / kRows)] and [B or 1, ceil(N / kRows)], which mean nothing unless it is set. Without them,
-  /// one mark reaches every block, and only then can K be split.
-  std::optional<Tensor> a_marks;
-  std::optional<Tensor> b_marks;
-  bool takes_marked = false;
+  bool takes_marked;
 };
 
 /// Launches the one tile program that serves every product on every target.
 void launch_gemm(const Queue& queue, const GemmProblem& problem, const GemmTiles& tiles,
                  const std::optional<TileFilter>& filter = std::nullopt);
+
+/// Launches one kernel that computes `second` if the int32 `flag` is set, and else `first`. They differ only
+/// in their operands, of which those of `second` have no factors. Their tiles must cover the result in the
+/// same way.
+void launch_either_gemm(const Queue& queue, const Tensor& flag, const GemmProblem& first,
+                        const GemmTiles& first_tiles, const GemmProblem& second,
+                        const GemmTiles& second_tiles);
 
 /// Says which dense operands a GPU multiplies as several bfloat16 terms.
 void note_terms(const Queue& queue, const GemmProblem& problem);

@@ -77,7 +77,7 @@ struct Tracer : GemmTile {
 
     const Buffer a_tile = T::alloc_shared({tiles.m, tiles.k}, a.dtype(), "a_tile");
     const Buffer b_tile = T::alloc_shared({tiles.n, tiles.k}, b.dtype(), "b_tile");
-    const Buffer acc = T::alloc_fragment({tiles.m, tiles.n}, DType::float32, "acc");
+    const Buffer acc = sums ? sums : T::alloc_fragment({tiles.m, tiles.n}, DType::float32, "acc");
     const Expr steps = unless_blank(at, T::ceildiv(T::min(a.shape(2), b.shape(2)), tiles.k));
     const Expr first = T::let("first_step", steps * split_along(Axis::k) / tiles.splits_along(Axis::k));
     const Expr last = T::let("last_step", steps * (split_along(Axis::k) + 1) / tiles.splits_along(Axis::k));

@@ -49,6 +49,8 @@ language::Expr quotient(const language::Expr& number, const language::Expr& divi
 struct GemmTile : TileRecipe {
   /// As in GemmProblem.
   language::Buffer a, b, out, a_factor, b_factor, bias;
+  /// If present, the fragment for the sums. Tiles that exclude each other can share one.
+  language::Buffer sums;
 
   /// How many blocks cover a row of the result.
   language::Expr across() const;

@@ -208,9 +208,16 @@ def test_quantized_output_into_given_bytes(device, rng, m):
 
 
 @pytest.mark.parametrize(
-    ("a_type", "m", "n", "k"), [(BF16, 7, 256, 7168), (BF16, 300, 264, 2048), ("mxfp4", 818, 904, 512)]
+    ("a_type", "m", "n", "k", "plan"),
+    [
+        (BF16, 7, 256, 7168, ""),
+        (BF16, 300, 264, 2048, ""),
+        ("mxfp4", 818, 904, 512, "folded"),
+        ("mxfp4", 200, 264, 4096, "packed"),
+    ],
 )
-def test_the_same_bits_from_run_to_run(device, rng, a_type, m, n, k):
+def test_the_same_bits_from_run_to_run(device, rng, monkeypatch, a_type, m, n, k, plan):
+    monkeypatch.setenv("MICROTILE_FP8", plan)
     a, b = device.put(operands.random(rng, a_type, (m, k))), device.put(operands.random(rng, "mxfp4", (n, k)))
     first = device.gemm(a, b)
     for run in range(10):

@@ -99,10 +99,12 @@ def test_a_gpu_agrees_on_exact_products(cuda, rng, product):
         (BF16, "nvfp4", 5),
         (F32, F32, 70),
         ("mxfp6_e2m3", "mxfp6_e3m2", 808),
+        ("mxfp4", "mxfp4", 140),
     ],
 )
-def test_a_gpu_agrees_on_rounded_products(cuda, rng, a_type, b_type, m):
-    """Only the tensor cores' own way of cutting sums short gives these bits. The last pair runs in FP8."""
+def test_a_gpu_agrees_on_rounded_products(cuda, rng, monkeypatch, a_type, b_type, m):
+    """Only the tensor cores' own way of cutting sums short gives these bits. The last pairs run in FP8."""
+    monkeypatch.setenv("MICROTILE_FP8", "packed")
     a, b = operands.random(rng, a_type, (m, 256)), operands.random(rng, b_type, (808, 256))
     assert_same_bits(cuda.gemm(a, b), Device().gemm(a, b, **SIMULATED))
 

@@ -78,7 +78,9 @@ def test_a_given_factor_is_captured(cuda, rng):
 
 
 @pytest.mark.gpu
-def test_rows_turn_wide_and_back_between_replays(cuda, rng):
+@pytest.mark.parametrize("plan", ["folded", "packed"])
+def test_rows_turn_wide_and_back_between_replays(cuda, rng, monkeypatch, plan):
+    monkeypatch.setenv("MICROTILE_FP8", plan)
     narrow = operands.random(rng, "mxfp4", (818, 512))
     weights = operands.zeroed(operands.random(rng, "mxfp4", (904, 512)), np.arange(512) < 32)
     wide = oracle.Scaled("mxfp4", narrow.codes, narrow.scales.copy())
