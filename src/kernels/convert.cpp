@@ -32,6 +32,12 @@ struct Tile {
 /// A GPU's block keeps its tile in registers; a CPU's prefetcher wants long rows.
 Tile tile_for(const Queue& queue) { return queue.target() == Target::cpu ? Tile{16, 1024} : Tile{16, 512}; }
 
+/// Too little work to fill Hopper lasts as long as one thread's share, so that is a single vector.
+Tile widening_tile_for(const Queue& queue, std::int64_t elements) {
+  constexpr std::int64_t kMostForShortTiles = 1 << 20;
+  return queue.target() == Target::sm90 && elements <= kMostForShortTiles ? Tile{4, 512} : tile_for(queue);
+}
+
 /// The CPU reduces the whole of a fragment, also where it lies past an edge, so its tiles fit more closely.
 Tile reduction_tile_for(const Queue& queue, std::int64_t rows, std::int64_t columns) {
   if (queue.target() != Target::cpu) return tile_for(queue);
@@ -65,7 +71,7 @@ void quantize(const Queue& queue, const Tensor& x, const ScaledTensor& q, ScaleR
 }
 
 void dequantize(const Queue& queue, const ScaledTensor& q, const Tensor& out) {
-  const Tile tile = tile_for(queue);
+  const Tile tile = widening_tile_for(queue, out.size());
   const auto body = [=](Buffers buffers) {
     const auto &Q = buffers[0], &X = buffers[1];
     const auto origin = tile.cover(X);
