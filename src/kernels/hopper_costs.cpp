@@ -30,12 +30,13 @@ double instruction_time(const HopperSetting& setting, const GemmTiles& tiles) {
   const double in_order = 21.6 + 0.211 * length;
   // Narrow tiles repeat the conversion of `a` more often.
   if (tiles.n == kWarpgroupRows && setting.terms(setting.a) > 0) return in_order * 1.5;
-  if (tiles.n == kWarpgroupRows) return setting.b.is_scaled() ? 15.2 + 0.35 * tiles.m : in_order;
+  if (tiles.n == kWarpgroupRows && !setting.b.is_scaled()) return in_order;
   // More warpgroups fill each other's gaps, and share the work of reordering.
+  if (tiles.n == kWarpgroupRows) return (15.2 + 0.35 * tiles.m) * (tiles.threads > 0 ? 0.88 : 1);
   if (!setting.reorders_k(tiles)) return in_order * (tiles.threads > 0 ? 0.976 : 1);
-  constexpr double kDecoding = 18.2;
-  if (tiles.threads == 0) return std::max(15.6 + 0.257 * length, kDecoding);
-  return std::max((tiles.n == 192 ? 15.6 : 14.8) + 0.209 * length, kDecoding);
+  if (tiles.threads == 0) return std::max(15.6 + 0.257 * length, 18.8);
+  if (tiles.n == 192) return 15.6 + 0.209 * length;
+  return std::max(14.8 + 0.209 * length, tiles.k < 512 ? 18.2 : 0);
 }
 
 bool copies_scales(const HopperSetting& setting) {
@@ -45,8 +46,10 @@ bool copies_scales(const HopperSetting& setting) {
 double loop_time(const HopperSetting& setting, const GemmTiles& tiles) {
   const int instructions = (setting.b_leads(tiles) ? tiles.n : tiles.m) / kWarpgroupRows * tiles.k / 16;
   const std::int64_t steps = ceildiv(ceildiv(setting.depth, tiles.k), tiles.splits_along(Axis::k));
-  const double slowing = streams(tiles) && copies_scales(setting) ? 1.11 : 1;
-  return static_cast<double>(steps) * (kStep + instructions * instruction_time(setting, tiles) * slowing);
+  double time = instruction_time(setting, tiles);
+  // The threads that copy scales compete with those that decode, and set the pace for the shortest tiles.
+  if (streams(tiles) && copies_scales(setting)) time = std::max(1.11 * time, 23.0);
+  return static_cast<double>(steps) * (kStep + instructions * time);
 }
 
 double overhead_time(const HopperSetting& setting, const GemmTiles& tiles) {
@@ -80,6 +83,7 @@ RatedTiles::RatedTiles(const HopperSetting& setting, const GemmTiles& tiles)
       blocks_in_a_wave_(clusters_that_fit(setting.cores, tiles.splits)),
       loop_(loop_time(setting, tiles)),
       overhead_(overhead_time(setting, tiles)),
+      filling_(0.125 * static_cast<double>(setting.depth) / tiles.splits_along(Axis::k)),
       reading_(static_cast<double>(setting.matrices) * weight_bytes_in_a_row(setting) /
                kMemoryBytesPerNanosecond) {}
 
@@ -99,6 +103,10 @@ double RatedTiles::time(std::int64_t rows, std::int64_t columns) const {
   // its box trimmed.
   if (down == 1 ? multicasts : !tiles_.backs_up)
     looping += 0.7 * loop_ * static_cast<double>(down * tiles_.block_rows() - rows) / tiles_.block_rows();
+  // The box of a short tile is never trimmed.
+  constexpr int kLeastTrimmedRows = 32;
+  if (tiles_.m < kLeastTrimmedRows)
+    looping = std::max(looping, waves * filling_ * static_cast<double>(tiles_.m - rows));
   return kLaunch + waves * overhead_ + (tiles_.persistent ? 0 : (waves - 1) * kRestart) +
          overlapped(looping, reading_ * static_cast<double>(columns));
 }

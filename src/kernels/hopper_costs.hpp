@@ -34,9 +34,11 @@ class RatedTiles {
   bool may_be_cut_;
   /// With all their splits.
   int blocks_in_a_wave_;
-  /// A wave's time in its loop and outside it, and that of reading the weights of one column.
+  /// A wave's time in its loop and outside it.
   double loop_;
   double overhead_;
+  /// That of filling a missing row of `a` with zeros, and of reading the weights of one column.
+  double filling_;
   double reading_;
 };
 

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "kernels/hopper_selection.hpp"
-#include "kernels/hopper_tiles.hpp"
 
 namespace microtile::kernels {
 namespace {
@@ -19,29 +18,16 @@ class Planner {
     HopperPlan parts;
   };
 
-  explicit Planner(const HopperSetting& setting) : setting_(setting) {
-    for (const GemmTiles& tiles : hopper_candidates(setting)) {
-      const RatedTiles rated(setting, tiles);
-      const auto time = [&](const RatedTiles& of) { return of.time(tiles.m, setting.channels); };
-      if (!streams(tiles)) {
-        tall_.push_back(rated);
-      } else if (streaming_.empty() || streaming_.back().tiles().m != tiles.m) {
-        streaming_.push_back(rated);
-      } else if (time(rated) < time(streaming_.back())) {
-        streaming_.back() = rated;
-      }
-    }
-  }
+  explicit Planner(const HopperSetting& setting) : setting_(setting), kept_(select_kernels(setting)) {}
 
   const HopperSetting& setting() const { return setting_; }
 
   TimedPlan plan(std::int64_t rows) {
-    for (const RatedTiles& rated : streaming_) {
-      if (rows <= rated.tiles().m)
+    for (const RatedTiles& rated : kept_) {
+      if (streams(rated.tiles()) && rows <= rated.tiles().m)
         return {rated.time(rows, setting_.channels), {{rated.tiles(), 0, rows, 0, setting_.channels}}};
     }
     if (const auto found = plans_.find(rows); found != plans_.end()) return found->second;
-    if (kept_.empty()) kept_ = select_kernels(setting_, streaming_, tall_);
     constexpr std::size_t kMostRemembered = 256;
     if (plans_.size() == kMostRemembered) plans_.clear();
     return plans_[rows] = fastest(rows);
@@ -85,10 +71,6 @@ class Planner {
   }
 
   HopperSetting setting_;
-  /// The best of each height, from the shortest.
-  std::vector<RatedTiles> streaming_;
-  std::vector<RatedTiles> tall_;
-  /// Empty until a product has too many rows to stream.
   std::vector<RatedTiles> kept_;
   std::unordered_map<std::int64_t, TimedPlan> plans_;
 };

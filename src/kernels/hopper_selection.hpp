@@ -6,9 +6,8 @@
 
 namespace microtile::kernels {
 
-/// The few kernels that one shape of weights may use: all of `streaming`, and those of `tall` that serve a
-/// sweep of larger M best, alone or in pairs.
-std::vector<RatedTiles> select_kernels(const HopperSetting& setting, const std::vector<RatedTiles>& streaming,
-                                       const std::vector<RatedTiles>& tall);
+/// The few kernels with which one shape of weights serves a sweep of M best, alone or in pairs. The shortest
+/// come first.
+std::vector<RatedTiles> select_kernels(const HopperSetting& setting);
 
 }  // namespace microtile::kernels

@@ -57,9 +57,8 @@ class Enumerator : HopperSetting {
                                            ceildiv(kWeightBytesInFlight, tiles.n * row_bytes(b, tiles.k)));
       tiles.stages = std::min({std::max(static_cast<int>(wanted), shares_out_k(tiles) ? 4 : 3), fitting, 8});
     }
-    // Four warpgroups that share out K hide more of its decoding, which outweighs adding their sums if K is
-    // whole.
-    if (may_be_wide() && shares_out_k(tiles) && tiles.m == kShortestRows && b.bits() < 8 && k_splits == 1)
+    // Four warpgroups that share out K hide more of its decoding, unless they have many sums to add.
+    if (may_be_wide() && shares_out_k(tiles) && b.bits() < 8 && tiles.m <= (b.bits() == 4 ? 8 : 16))
       tiles.threads = 4 * kWarpgroupThreads;
     tiles.persistent = k_splits == 1;
     // With tensor factors too, the tallest tile's epilogue would spill.
@@ -99,6 +98,7 @@ class Enumerator : HopperSetting {
       shapes.push_back({.m = kTallestRows, .n = 128, .splits = 2, .split_axis = Axis::n});
       // 72 and 136 serve the sizes just past a power of two.
       add_widths(72);
+      shapes.push_back({kReorderedRows, kWarpgroupRows});
       for (const int rows : {80, 96, 112, 136, 144, 152, 160, 176, 192, 208, 224, kTallestRows})
         shapes.push_back({rows, 128});
     }
@@ -125,9 +125,12 @@ class Enumerator : HopperSetting {
     if (!streams(tiles)) return tiles.m <= kReorderedRows && has_aligned_scales() ? 256 : 128;
     // Threads that convert `a` or copy scales pay for each step, and so do warpgroups that take half of it.
     if (terms(a) > 0) return b.bits() == 4 && tiles.m <= 16 ? 512 : 256;
+    // The widest tile has room for only two such steps, which are slow to get going.
+    constexpr std::int64_t kLongDepth = 8192;
     const bool is_long = !has_aligned_scales() ? b.bits() == 4 && tiles.m <= 32
-                         : tiles.n == 256      ? b.bits() == 4 && tiles.m == 8
-                                               : b.bits() < 8 && tiles.m <= 16 && tiles.n == 64;
+                         : tiles.n == 256
+                             ? b.bits() == 4 && tiles.m == 8 && depth >= kLongDepth * tiles.splits
+                             : b.bits() < 8 && tiles.m <= 16 && tiles.n == 64;
     return is_long ? 512 : 256;
   }
 };
