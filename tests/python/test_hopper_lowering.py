@@ -52,6 +52,19 @@ def test_decoding(target, rng, case):
     assert_equal(c.read(), np.pad(oracle.gemm(a, b), [(0, bm - m), (0, 0)]) + 1)
 
 
+@on_hopper
+@pytest.mark.parametrize("format", ["mxfp4", "mxfp6_e3m2"])
+def test_a_lone_large_scale_is_found_in_any_block(target, rng, format):
+    """Each warp meets one, in another of the eight blocks of a step. Each row of A picks a k in one block."""
+    scales = rng.integers(120, 128, (128, 8), np.uint8)
+    scales[np.arange(8) * 17, np.arange(8)] = [128, 129, 130, 131, 135, 140, 133, 132]
+    b = oracle.Scaled(format, rng.integers(1, 8, (128, 256), np.uint8), scales)
+    a = operands.exactly(BF16, np.eye(256)[np.arange(64) * 4 + rng.integers(4, size=64)])
+    c = target.output("float32", (64, 128))
+    target.run(matmul, a, b, c, bm=64, bn=128, bk=256, threads=256)
+    assert_equal(c.read(), oracle.gemm(a, b) + 1)
+
+
 @mt.jit
 def rescale(Q, Factors, Out):
     with T.Kernel(1):
