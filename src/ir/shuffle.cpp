@@ -18,12 +18,10 @@ std::optional<Shuffle> find_shuffle(const Map& map, const Expr& load) {
                   [&](const Expr& index) { return uses(index, column); })) {
     return std::nullopt;
   }
-  const auto offset_at = [&](int at) {
-    return as_constant(substitute(sum->args[1], {{column.get(), at}})).value_or(-1);
-  };
+  std::vector<std::int64_t> offsets;
   for (int at = 0; at < map.shape.back(); ++at) {
-    if (offset_at(at) < 0 || offset_at(at) >= period || offset_at(at) != offset_at(at % period))
-      return std::nullopt;
+    offsets.push_back(as_constant(substitute(sum->args[1], {{column.get(), at}})).value_or(-1));
+    if (offsets[at] < 0 || offsets[at] >= period || offsets[at] != offsets[at % period]) return std::nullopt;
   }
   return Shuffle{period, sum->args[1], sum};
 }

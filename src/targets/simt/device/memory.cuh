@@ -48,21 +48,30 @@ DEVICE void store_global(const R& run, int at, Pointer to, bool inside) {
 
 template <class T, int Width, bool Constant>
 DEVICE T read_global(Pointer from, bool inside) {
-  if constexpr (Width == Traits<T>::bits / 8) {
-    // Kernels make hundreds of these, and a run for each is slow to compile.
-    u32 w[4] = {};
-    load_global_words<Width, Constant>(w, from, inside);
-    if constexpr (Width == 8) {
-      return T(u64(w[1]) << 32 | w[0]);
-    } else {
-      return Traits<T>::make(w[0]);
-    }
-  } else {
-    Run<T, 1> run;
-    load_global<Traits<T>::bits / 8, Width, Constant>(run, 0, from, inside);
-    return run[0];
-  }
+  Run<T, 1> run;
+  load_global<Traits<T>::bits / 8, Width, Constant>(run, 0, from, inside);
+  return run[0];
 }
+
+#ifdef __CUDA_ARCH__
+// A kernel may read hundreds of indices, and a run for each would take a third of its time to compile.
+template <>
+DEVICE int read_global<int, 4, true>(Pointer from, bool inside) {
+  int value = 0;
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.b32 %0, [%1];}"
+      : "+r"(value)
+      : "l"(from), "r"(u32(inside)));
+  return value;
+}
+template <>
+DEVICE i64 read_global<i64, 8, true>(Pointer from, bool inside) {
+  i64 value = 0;
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.b64 %0, [%1];}"
+      : "+l"(value)
+      : "l"(from), "r"(u32(inside)));
+  return value;
+}
+#endif
 
 template <class T>
 DEVICE T read_shared(Pointer from) {
