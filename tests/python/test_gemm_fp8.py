@@ -14,6 +14,7 @@ import microtile as mt
 import operands
 import oracle
 from checks import assert_close, assert_equal
+from devices import Device
 from oracle import FORMATS, Scaled
 
 # How many block exponents of each format E4M3 holds without loss.
@@ -21,17 +22,20 @@ SPANS = {"mxfp4": 15, "mxfp6_e2m3": 12, "mxfp6_e3m2": 10}
 M, N, K = 818, 904, 512
 
 
-@pytest.fixture(params=["packed", "folded"])
-def plan(request, monkeypatch):
-    monkeypatch.setenv("MICROTILE_FP8", request.param)
-    return request.param
-
-
-@pytest.fixture
-def device(device, plan):
-    if device.name == "cpu" and plan == "packed":
-        pytest.skip("the CPU has one plan")
-    return device
+@pytest.fixture(
+    params=[
+        "cpu",
+        *(
+            pytest.param(f"{name}_{plan}", marks=mark)
+            for name, mark in [("cuda", pytest.mark.gpu), ("sim", pytest.mark.sim)]
+            for plan in ["packed", "folded"]
+        ),
+    ]
+)
+def device(request, monkeypatch):
+    name, _, plan = request.param.partition("_")
+    monkeypatch.setenv("MICROTILE_FP8", plan)
+    return Device() if name == "cpu" else request.getfixturevalue(name)
 
 
 def pairings(*chosen):
