@@ -209,8 +209,10 @@ void emit_prologue(Emitter& emitter) {
   out.line("const int warp = mt::uniform(threadIdx.x / {});", kWarpSize);
   if (!emitter.mma_operands.empty() && !emitter.architecture.multiplies_by_warps()) {
     // In a cluster, the upper bits of a shared address hold the block's rank.
-    // Four warpgroups are short of issue slots, so ptxas must not compute this again in their loop.
-    const bool is_crowded = emitter.kernel.threads == 4 * kWarpgroupSize;
+    // Four warpgroups with many sums are short of issue slots, so ptxas must not compute this again in their
+    // loop.
+    const bool is_crowded = emitter.kernel.threads == 4 * kWarpgroupSize &&
+                            emitter.wanted_registers() > kRegistersPerCore / emitter.report.threads;
     out.line("const mt::u32 descriptor_start = {}((shared_start & 0x3FFFF) / 16);",
              is_crowded ? "mt::uniform" : "");
     out.line("const int group = warp / {};", kWarpgroupSize / kWarpSize);
