@@ -1,4 +1,4 @@
-"""Hopper's products that several launches share, on the GPU and in the simulator."""
+"""Hopper's tiles of odd sizes, and products that several launches share, on the GPU and in the simulator."""
 
 import re
 from dataclasses import replace
@@ -44,6 +44,22 @@ def shape_with_cut(device, cut, b_type="mxfp4"):
         device.put(b.data), device.put(b.scales), b_type, (n, k), global_scale=device.put(b.global_scale)
     )
     return next(m for m in range(LINES, 1500, LINES) if cut_of(a[:m], b) == cut), n, k
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("m", "n", "k", "tile"),
+    [
+        (70, 1601, 1024, "tile=72x64"),
+        (70, 4500, 1024, "tile=72x192"),
+        (16, 9000, 1024, "tile=16x192"),
+        (16, 1600, 3072, "split_k=3"),
+    ],
+)
+def test_tiles_that_are_no_powers_of_two(device, rng, m, n, k, tile):
+    a, b = operands.grid(rng, BF16, (m, k)), operands.grid(rng, "mxfp4", (n, k))
+    assert tile in str(mt.explain(mt.gemm, device.put(a), device.put(b), out_dtype=F32))
+    assert_equal(device.gemm(a, b, pitched=True), oracle.gemm(a, b))
 
 
 @both_cuts
