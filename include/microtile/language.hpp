@@ -374,8 +374,8 @@ void reduce_absmax(const Region& src, const Region& dst, ReduceOptions options =
                    Location where = Location::here());
 
 /// Adds a float32 fragment over the splits of a block, in their order, and returns whether this split is the
-/// one that holds the total. Every split must reach it, once: it may not stand in a loop or under a
-/// condition.
+/// one that holds the total. Every split must reach it, once: it may not stand in a loop, or under a
+/// condition that can differ within the grid.
 Expr sum_splits(const Buffer& fragment, Location where = Location::here());
 
 /// As `sum_splits`, but lets the splits share out the totals, and so the work that follows. The fragment is
