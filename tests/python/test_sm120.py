@@ -246,3 +246,23 @@ def test_the_report_names_the_instruction_and_any_reason_to_decode(a_type, b_typ
 def test_only_the_stand_in_says_that_it_models_the_instruction():
     assert "modelled by shuffles" in str(explain(NVFP4, NVFP4, ON_HOPPER))
     assert "modelled" not in str(explain(NVFP4, NVFP4))
+
+
+@mt.jit
+def product_of_one_tile(A, B, C, *, k):
+    with T.Kernel(1):
+        a, b = T.alloc_shared((128, k), A.dtype), T.alloc_shared((24, k), B.dtype)
+        acc = T.alloc_fragment((128, 24), T.float32)
+        T.copy(A[0, 0], a)
+        T.copy(B[0, 0], b)
+        T.gemm(a, b, acc, transpose_B=True, clear_accum=True, precision="highest")
+        T.copy(acc, C[0, 0])
+
+
+@pytest.mark.parametrize("target", [pytest.param(ON_HOPPER, marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("dtype", ["e4m3", "e5m2"])
+def test_the_padding_of_fp8_operands_adds_nothing(target, dtype):
+    a, b = np.ones((128, 144), PLAIN[dtype]), np.zeros((24, 144), PLAIN[dtype])
+    c = target.output(F32, (128, 24))
+    target.run(product_of_one_tile, a, b, c, k=144)
+    assert_equal(c.read(), np.zeros((128, 24)))

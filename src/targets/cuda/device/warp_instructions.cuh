@@ -31,12 +31,14 @@ DEVICE void mma(bfloat16, float* d, const u32* a, const u32* b) {
 DEVICE void mma(float16, float* d, const u32* a, const u32* b) {
   MT_MMA("m16n8k16.row.col.f32.f16.f16.f32", MT_REAL);
 }
-DEVICE void mma(e4m3, float* d, const u32* a, const u32* b) {
-  MT_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", MT_REAL);
-}
-DEVICE void mma(e5m2, float* d, const u32* a, const u32* b) {
-  MT_MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", MT_REAL);
-}
+// For Hopper, ptxas 13.0 widens FP8 operands itself, and wrongly where it knows that a register is zero.
+#define MT_MMA_FP8(type)                                                                \
+  const u32 zero = __CUDA_ARCH__ == 900 ? threadIdx.y : 0;                              \
+  const u32 a[] = {first[0] | zero, first[1] | zero, first[2] | zero, first[3] | zero}; \
+  const u32 b[] = {second[0] | zero, second[1] | zero};                                 \
+  MT_MMA("m16n8k32.row.col.f32." type "." type ".f32", MT_REAL)
+DEVICE void mma(e4m3, float* d, const u32* first, const u32* second) { MT_MMA_FP8("e4m3"); }
+DEVICE void mma(e5m2, float* d, const u32* first, const u32* second) { MT_MMA_FP8("e5m2"); }
 DEVICE void mma(i8, int* d, const u32* a, const u32* b) {
   MT_MMA("m16n8k32.row.col.s32.s8.s8.s32", MT_WHOLE);
 }
