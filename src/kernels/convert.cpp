@@ -16,6 +16,7 @@ using Buffers = std::span<const T::Buffer>;
 struct Tile {
   int rows;
   int columns;
+  int threads = 0;
 
   std::string constants() const { return fmt::format("tile={}x{}", rows, columns); }
   T::Region of(const T::Buffer& matrices, const std::vector<T::Expr>& origin) const {
@@ -24,13 +25,19 @@ struct Tile {
   /// Declares a grid that covers `matrices`, and returns where this block's tile starts.
   std::vector<T::Expr> cover(const T::Buffer& matrices) const {
     const T::Kernel block(
-        {matrices.shape(0), T::ceildiv(matrices.shape(1), rows), T::ceildiv(matrices.shape(2), columns)});
+        {matrices.shape(0), T::ceildiv(matrices.shape(1), rows), T::ceildiv(matrices.shape(2), columns)},
+        {.threads = threads});
     return {block[0], block[1] * rows, block[2] * columns};
   }
 };
 
 /// A GPU's block keeps its tile in registers; a CPU's prefetcher wants long rows.
 Tile tile_for(const Queue& queue) { return queue.target() == Target::cpu ? Tile{16, 1024} : Tile{16, 512}; }
+
+/// Quantizing loads, computes and then stores. Smaller blocks take these turns less in step with each other.
+Tile quantizing_tile_for(const Queue& queue) {
+  return queue.target() == Target::sm90 ? Tile{8, 512, 128} : tile_for(queue);
+}
 
 /// Too little work to fill Hopper lasts as long as one thread's share, so that is a single vector.
 Tile widening_tile_for(const Queue& queue, std::int64_t elements) {
@@ -59,7 +66,7 @@ Tensor as_bits(const Tensor& tensor) {
 }  // namespace
 
 void quantize(const Queue& queue, const Tensor& x, const ScaledTensor& q, ScaleRule rule) {
-  const Tile tile = tile_for(queue);
+  const Tile tile = quantizing_tile_for(queue);
   const auto body = [=](Buffers buffers) {
     const auto &X = buffers[0], &Q = buffers[1];
     const auto origin = tile.cover(X);
