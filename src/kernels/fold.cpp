@@ -132,7 +132,7 @@ class CombineProgram {
     T::clear(seen);
     for (const Expr& start : T::Serial(0, marks_.shape(0), 2 * kThreads)) {
       for (const auto& [i, one] : T::Parallel({kThreads, 1}))
-        seen(i, 0) = seen(i, 0) | (marks_(start + i) | marks_(start + kThreads + i)) != 0;
+        seen(i, 0) = seen(i, 0) | ((marks_(start + i) | marks_(start + kThreads + i)) != 0);
     }
     T::reduce_max(seen, any_, {.dim = 0});
   }
@@ -163,7 +163,7 @@ class CombineProgram {
       for (const Expr& word : T::Serial(words)) {
         for (const auto& [i, one] : T::Parallel({kThreads, 1})) {
           const T::If is_needed(any_(0) != 0);
-          found(i, 0) = found(i, 0) | marks_((start + i) * words + word) != 0;
+          found(i, 0) = found(i, 0) | (marks_((start + i) * words + word) != 0);
         }
       }
       for (const auto& [i, one] : T::Parallel({kThreads, 1})) flags(start + i) = found(i, 0);
