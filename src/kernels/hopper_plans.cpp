@@ -1,7 +1,7 @@
 // Picks the kernels for each M, and remembers them.
 #include "kernels/hopper_plans.hpp"
 
-#include <algorithm>
+#include <mutex>
 #include <unordered_map>
 #include <vector>
 
@@ -19,8 +19,6 @@ class Planner {
   };
 
   explicit Planner(const HopperSetting& setting) : setting_(setting), kept_(select_kernels(setting)) {}
-
-  const HopperSetting& setting() const { return setting_; }
 
   TimedPlan plan(std::int64_t rows) {
     for (const RatedTiles& rated : kept_) {
@@ -75,29 +73,44 @@ class Planner {
   std::unordered_map<std::int64_t, TimedPlan> plans_;
 };
 
-/// Remembered, since a model multiplies by the same few shapes again and again.
-Planner& planner_for(const HopperSetting& setting) {
-  constexpr std::size_t kMostRemembered = 64;
-  thread_local std::vector<Planner> known;
-  const auto found =
-      std::find_if(known.begin(), known.end(), [&](const Planner& one) { return one.setting() == setting; });
-  if (found != known.end()) return *found;
-  if (known.size() == kMostRemembered) known.erase(known.begin());
-  return known.emplace_back(setting);
+struct SettingHash {
+  std::size_t operator()(const HopperSetting& setting) const {
+    constexpr std::size_t kPrime = 1000003;
+    std::size_t hash = 0;
+    for (const std::int64_t size : {setting.matrices, setting.channels, setting.depth})
+      hash = hash * kPrime + static_cast<std::size_t>(size);
+    return hash;
+  }
+};
+
+/// Selecting kernels takes milliseconds, so all threads share planners, and keep more than a model needs. A
+/// grouped product may need one for each number of busy experts.
+Planner::TimedPlan remembered_plan(const HopperSetting& setting, std::int64_t rows) {
+  constexpr std::size_t kMostRemembered = 4096;
+  static std::mutex mutex;
+  // Never destroyed, since a thread may still multiply while the process exits.
+  static auto& known = *new std::unordered_map<HopperSetting, Planner, SettingHash>;
+  std::unique_lock lock(mutex);
+  if (const auto found = known.find(setting); found != known.end()) return found->second.plan(rows);
+  lock.unlock();
+  Planner planner(setting);
+  lock.lock();
+  if (known.size() == kMostRemembered) known.clear();
+  return known.try_emplace(setting, std::move(planner)).first->second.plan(rows);
 }
 
 }  // namespace
 
 HopperPlan plan_for_hopper(const GemmProblem& problem, int cores) {
-  return planner_for({problem, cores, true}).plan(problem.total_rows).parts;
+  return remembered_plan({problem, cores, true}, problem.total_rows).parts;
 }
 
 double hopper_time(const HopperSetting& setting, std::int64_t rows) {
-  return planner_for(setting).plan(rows).time;
+  return remembered_plan(setting, rows).time;
 }
 
 GemmTiles choose_hopper_tiles(const GemmProblem& problem, int cores) {
-  return planner_for({problem, cores, false}).plan(problem.total_rows).parts[0].tiles;
+  return remembered_plan({problem, cores, false}, problem.total_rows).parts[0].tiles;
 }
 
 }  // namespace microtile::kernels

@@ -1,5 +1,7 @@
 """Plans, as explain reports them: these need no GPU, except to confirm the memory that it reports."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -108,6 +110,21 @@ def test_no_weights_need_more_kernels(weights):
     a, b = operands.blank(BF16, (8192, weights[1])), operands.blank("mxfp4", weights)
     plans = (mt.explain(mt.gemm, a[:m], b, target="sm90") for m in [1, *range(9, 8192, 24)])
     assert len({kernel.constants for plan in plans for kernel in plan.kernels}) <= 8
+
+
+def test_many_weights_are_planned_once_for_all_threads():
+    a, b = operands.blank(BF16, (300, 4096)), operands.blank("mxfp4", (5000, 4096))
+
+    def time_to_plan():
+        start = time.thread_time()
+        for n in range(4900, 5000):
+            mt.explain(mt.gemm, a, b[:n], target="sm90")
+        return time.thread_time() - start
+
+    first = time_to_plan()
+    with ThreadPoolExecutor(1) as other_thread:
+        # Planning takes hundreds of times as long as looking a plan up.
+        assert other_thread.submit(time_to_plan).result() < first / 4
 
 
 @both_targets
