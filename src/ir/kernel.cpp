@@ -231,17 +231,4 @@ int memory_run(const Map& map) {
   return std::gcd(map.shape.back(), std::max(filling, kShortestRun));
 }
 
-Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores) {
-  Bindings bindings{{kernel.num_cores.get(), num_cores}};
-  for (std::size_t index = 0; index < arrays.size(); ++index) {
-    const Buffer& array = kernel.arrays[index];
-    for (int axis = 0; axis < array.rank(); ++axis) {
-      bindings[array->shape[axis].get()] = arrays[index].shape[axis];
-      if (axis != array->signature.unit_axis)
-        bindings[array->strides[axis].get()] = arrays[index].strides[axis];
-    }
-  }
-  return bindings;
-}
-
 }  // namespace microtile::ir

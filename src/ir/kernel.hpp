@@ -281,9 +281,6 @@ bool is_run(const Map& map, const std::vector<Expr>& indices);
 /// How many consecutive points a thread should take so that its widest access to memory fills a vector.
 int memory_run(const Map& map);
 
-/// Binds the sizes and strides of the kernel's arrays, and its core count.
-Bindings bind(const Kernel& kernel, std::span<const ArrayRef> arrays, int num_cores);
-
 template <class Range, class Value>
 bool contains(const Range& range, const Value& value) {
   return std::find(range.begin(), range.end(), value) != range.end();
