@@ -310,12 +310,14 @@ class Verifier {
     if (sum.fragment->space != Space::fragment || sum.fragment->type != DType::float32)
       refuse(where_, "a sum over splits takes a float32 fragment, which {} is not", sum.fragment->name);
     if (depth_ > 0)
-      refuse(
-          where_,
-          "a sum over splits may not stand in a loop, or under a condition that can differ within the grid");
+      refuse(where_,
+             "a sum over splits may not stand in a loop, or under a condition that depends on an index");
   }
 
-  void check_node(const Let& let) { scope_[let.variable.get()] = range_of(let.value); }
+  void check_node(const Let& let) {
+    scope_[let.variable.get()] = range_of(let.value);
+    if (varies(let.value)) varying_.push_back(let.variable);
+  }
 
   void check_node(const For& loop) {
     const auto start = as_constant(loop.start);
@@ -332,7 +334,7 @@ class Verifier {
     // The condition may narrow any range.
     const auto outer = scope_;
     for (auto& entry : scope_) entry.second.reset();
-    is_uniform(branch.condition) ? check(branch.body) : check_nested(branch.body);
+    varies(branch.condition) ? check_nested(branch.body) : check(branch.body);
     scope_ = outer;
   }
 
@@ -341,18 +343,12 @@ class Verifier {
   static void check_node(const MmaWait& /*wait*/) {}
   static void check_node(const Barrier& /*barrier*/) {}
 
-  /// Whether a value depends on nothing but the arguments.
-  bool is_uniform(const Expr& expr) const {
-    bool found = true;
-    visit(expr, [&](const Expr& node) {
-      const auto is_size = [&](const Buffer& array) {
-        return std::any_of(array->shape.begin(), array->shape.end(),
-                           [&](const Expr& size) { return same(size, node); });
-      };
-      if (node->op == Op::variable)
-        found &= std::any_of(kernel_.arrays.begin(), kernel_.arrays.end(), is_size);
-    });
-    return found;
+  /// Whether a value outside loops can differ within the grid.
+  bool varies(const Expr& expr) const {
+    const auto is_used = [&](const Expr& variable) { return uses(expr, variable); };
+    return is_used(kernel_.split_index) ||
+           std::any_of(kernel_.block_indices.begin(), kernel_.block_indices.end(), is_used) ||
+           std::any_of(varying_.begin(), varying_.end(), is_used);
   }
 
   void check_nested(const Block& body) {
@@ -365,6 +361,8 @@ class Verifier {
   Accesses all_;
   Location where_;
   std::unordered_map<const ExprNode*, std::optional<Reach>> scope_;
+  /// The variables of the Lets that can differ within the grid.
+  std::vector<Expr> varying_;
   /// How many loops, and conditions that can differ within the grid, are open.
   int depth_ = 0;
 };

@@ -88,10 +88,11 @@ def test_parts_that_do_not_suit_the_splits_are_refused(length, dim, message):
 
 
 @mt.jit
-def guarded_sums(X, Y, Flags, *, by_split=False):
-    with T.Kernel(1, splits=2):
+def guarded_sums(X, Y, Flags, *, choice="layer", named=False):
+    with T.Kernel(1, splits=2) as block:
         for layer in range(2):
-            with T.If(Flags[T.split_index() if by_split else layer] != 0):
+            flag = Flags[{"layer": layer, "split": T.split_index(), "block": block}[choice]]
+            with T.If((T.let(flag) if named else flag) * T.num_cores() != 0):
                 acc = T.alloc_fragment((16, 64), T.float32)
                 T.copy(X[layer, T.split_index(), 0, 0], acc)
                 add_held_parts(acc, Y, 8, 0)
@@ -101,11 +102,13 @@ def guarded_sums(X, Y, Flags, *, by_split=False):
 @pytest.mark.parametrize("flags", [(0, 0), (0, 1), (1, 0), (1, 1)], ids=str)
 def test_sums_under_conditions_of_the_whole_grid(target, rng, flags):
     x, y = rng.integers(99, size=(2, 2, 16, 64)).astype("f4"), target.put(np.zeros((16, 64), np.float32))
-    target.run(guarded_sums, x, y, np.int32(flags))
+    target.run(guarded_sums, x, y, np.int32(flags), named=flags[0] == 1)
     assert_equal(y.read(), flags[0] * x[0].sum(0) + flags[1] * x[1].sum(0))
 
 
-def test_a_sum_under_any_other_condition_is_refused():
+@pytest.mark.parametrize("choice", ["split", "block"])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_sum_under_any_other_condition_is_refused(choice, named):
     x, y = np.zeros((2, 2, 16, 64), np.float32), np.zeros((16, 64), np.float32)
     with pytest.raises(mt.CompileError, match="under a condition"):
-        guarded_sums(x, y, np.int32([1, 0]), by_split=True)
+        guarded_sums(x, y, np.int32([1, 0]), choice=choice, named=named)
