@@ -69,24 +69,42 @@ std::optional<Role> fencer(const Emitter& emitter, const Channel& channel) {
   return role;
 }
 
+/// The fragments that a block fills from a channel's tiles, and that no wgmma has taken by the time it
+/// releases them or ends.
+std::vector<Buffer> still_loading(const Kernel& kernel, const Channel& channel, const Block& block) {
+  std::vector<Buffer> fragments;
+  for (const Stmt& stmt : block) {
+    const auto* signal = stmt.as<Signal>();
+    if (signal != nullptr && signal->kind == Signal::Kind::release &&
+        &kernel.channels[signal->channel] == &channel) {
+      break;
+    }
+    const std::vector<Buffer> reads = own_accesses(stmt).reads;
+    const auto is_read = [&](const Buffer& tile) { return contains(reads, tile); };
+    if (const auto* map = stmt.as<Map>()) {
+      if (map->dst->space == Space::fragment &&
+          std::any_of(channel.tiles.begin(), channel.tiles.end(), is_read))
+        fragments.push_back(map->dst);
+    } else if (const auto* copy = stmt.as<Copy>()) {
+      std::replace_if(fragments.begin(), fragments.end(), is_read, copy->dst.buffer);
+    } else if (stmt.as<Mma>() != nullptr) {
+      std::erase_if(fragments, is_read);
+    } else if (const Block* body = body_of(stmt)) {
+      const std::vector<Buffer> nested = still_loading(kernel, channel, *body);
+      fragments.insert(fragments.end(), nested.begin(), nested.end());
+    }
+  }
+  return fragments;
+}
+
 /// A release does not wait for the loads before it, and only a proxy fence keeps TMA from overwriting what
 /// they have yet to read. None is needed where a store or a finished wgmma has used their values by then.
 /// ptxas moves a release above a warp's matrix instructions, so those do not count.
 bool fences_reads(const Emitter& emitter, const Channel& channel) {
   if (!contains(channel.writers, Role::load)) return false;
   if (emitter.architecture.multiplies_by_warps()) return true;
-  std::vector<Buffer> multiplied = emitter.mma_operands;
-  walk(emitter.kernel.body, [&](const Stmt& stmt) {
-    if (const auto* copy = stmt.as<Copy>(); copy != nullptr && copy->dst.buffer->space == Space::fragment)
-      multiplied.insert(multiplied.end(), {copy->src.buffer->data, copy->src.buffer->scales});
-  });
-  bool lingers = false;
-  walk(emitter.kernel.body, [&](const Stmt& stmt) {
-    const auto* map = stmt.as<Map>();
-    if (map == nullptr || map->dst->space != Space::fragment || contains(multiplied, map->dst)) return;
-    for (const Buffer& tile : own_accesses(stmt).reads) lingers |= contains(channel.tiles, tile);
-  });
-  return lingers && emitter.role == Role::compute;
+  return emitter.role == Role::compute &&
+         !still_loading(emitter.kernel, channel, emitter.kernel.body).empty();
 }
 
 void emit_commit(Emitter& emitter, const Channel& channel, const std::string& full) {
