@@ -43,6 +43,16 @@ void postpone(Block& block) {
   }
 }
 
+/// Whether a loop gives a fragment values that do not depend on those it had, if it had any.
+bool overwrites(const Block& body, const Buffer& fragment) {
+  bool found = false;
+  walk(body, [&](const Stmt& stmt) {
+    const Accesses own = own_accesses(stmt);
+    found |= contains(own.writes, fragment) && !contains(own.reads, fragment);
+  });
+  return found;
+}
+
 /// An iteration that begins by converting an operand has loads to wait for. The last sum of the one before
 /// fills those gaps, and adds zeros the first time round.
 Block carry_last_sum(Stmt loop) {
@@ -52,6 +62,7 @@ Block carry_last_sum(Stmt loop) {
   const Mma last = *std::find_if(body.rbegin(), body.rend(), is_mma)->as<Mma>();
   const Stmt sum = body.back();
   if (!promotes(sum, last) || (last.swapped ? last.b : last.a).buffer->space != Space::fragment ||
+      overwrites(body, sum.as<Map>()->dst) ||
       !std::all_of(body.begin(), first, [&](const Stmt& other) { return can_pass(sum, other); })) {
     return {std::move(loop)};
   }

@@ -150,12 +150,77 @@ def sum_of_tiles(X, Out):
         T.copy(total, Out[0, 0])
 
 
-def test_loads_into_registers_are_fenced_before_tma_may_overwrite_their_tile():
-    x = np.zeros((128, 64), np.float32)
-    source = Target("sm90", Device()).compile(sum_of_tiles, x, x.copy()).source
+def fences_its_release(program, *arguments, **constants):
+    source = Target("sm90", Device()).compile(program, *arguments, **constants).source
     lines = [line.strip() for line in source[source.index("__global__") :].splitlines()]
     (release,) = (number for number, line in enumerate(lines) if line.startswith("mt::arrive("))
-    assert lines[release - 1] == "mt::fence_async();"
+    return lines[release - 1] == "mt::fence_async();"
+
+
+def test_loads_into_registers_are_fenced_before_tma_may_overwrite_their_tile():
+    x = np.zeros((128, 64), np.float32)
+    assert fences_its_release(sum_of_tiles, x, x.copy())
+
+
+@mt.jit
+def held_matmul(A, B, C, *, order, bk=128):
+    """The first operand goes through a fragment. The sums hold nothing until a product clears them."""
+    with T.Kernel(1, threads=128):
+        a, b = T.alloc_shared((64, bk), A.dtype), T.alloc_shared((40, bk), B.dtype)
+        held, acc = T.alloc_fragment((64, bk), A.dtype), T.alloc_fragment((64, 40), T.float32)
+        T.copy(A[0, 0], held)
+        T.copy(B[0, 0], b)
+        for step in T.Pipelined(A.shape[1] // bk, num_stages=2):
+            T.copy(A[0, step * bk], a)
+            if "stream" in order:
+                b = T.alloc_shared((40, bk), B.dtype)
+                T.copy(B[0, step * bk], b)
+            for word in order.split():
+                if word == "load":
+                    T.copy(a, held)
+                elif word in ("clear", "add"):
+                    T.gemm(held, b, acc, transpose_B=True, clear_accum=word == "clear")
+        T.copy(acc, C[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("order", "is_fenced"), [("stream load clear", False), ("stream clear load", True), ("load clear", True)]
+)
+def test_loads_need_no_fence_only_if_a_product_takes_them_before_the_release(order, is_fenced):
+    a, b = (np.zeros((rows, 256), FP8["e4m3"]) for rows in (64, 40))
+    fences = fences_its_release(held_matmul, a, b, np.zeros((64, 40), np.float32), order=order)
+    assert fences == is_fenced
+
+
+@on_hopper
+@pytest.mark.parametrize(("order", "bk"), [("clear add", 128), ("clear", 256)])
+def test_fp8_products_that_clear_their_sums_in_a_loop(target, rng, order, bk):
+    a, b = (rng.integers(-2, 3, (rows, 3 * bk)).astype(np.float32) for rows in (64, 40))
+    c = target.output("float32", (64, 40))
+    target.run(
+        held_matmul, a.astype(FP8["e4m3"]), b.astype(FP8["e4m3"]), c, order=f"stream load {order}", bk=bk
+    )
+    assert_equal(c.read(), len(order.split()) * a[:, -bk:] @ b[:, -bk:].T)
+
+
+@mt.jit
+def copy_beside_padding(X, Out):
+    with T.Kernel(1, threads=128):
+        tile, held = T.alloc_shared((64, 96), X.dtype), T.alloc_fragment((64, 96), X.dtype)
+        padded = T.alloc_fragment((64, 40), T.int32)
+        T.fill(padded, 1)
+        T.copy(padded, Out[0, 0])
+        for step in T.Pipelined(2, num_stages=2):
+            T.copy(X[0, step * 96], tile)
+            T.copy(tile, held)
+            T.copy(held, Out[64, step * 96])
+
+
+def test_threads_that_clear_different_padding_meet_again_to_read_a_ring(rng):
+    x, out = rng.integers(99, size=(64, 192), dtype=np.uint8), np.zeros((128, 192), np.int32)
+    assert "= mt::hidden(" in copy_beside_padding.compile(x, out, target="sim:sm90").source
+    copy_beside_padding(x, out, target="sim:sm90")
+    assert_equal(out[64:], x.astype(np.int32))
 
 
 @mt.jit

@@ -66,6 +66,9 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 
 }  // namespace host
 
+DEVICE int uniform(int value, MT_LINE) { return __shfl_sync(~0u, value, 0, line); }
+DEVICE int hidden(int value, MT_LINE) { return __shfl_sync(~0u, value, threadIdx.x % 32, line); }
+
 DEVICE u32 shared_address(const void* pointer, MT_LINE) {
   return host::calls->shared_start(line) + u32(host::shared_offset(pointer));
 }

@@ -1,12 +1,6 @@
 // What takes more than one of Hopper's instructions, or none.
 namespace mt {
 
-// Lets ptxas keep a value that is the same throughout the warp in a uniform register.
-DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
-
-// The same value, whose origin ptxas cannot see, so that it keeps it and does not compute it again.
-DEVICE int hidden(int value) { return __shfl_sync(~0u, value, threadIdx.x % 32); }
-
 // One arrival for the whole warp, in each block of the cluster but this one.
 template <int Blocks>
 DEVICE void arrive_in_other_blocks(u32 barrier, u32 rank, bool condition) {

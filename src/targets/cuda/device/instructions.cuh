@@ -117,6 +117,12 @@ DEVICE u32 infinities_to_nan(u32 pair) {
   return pair;
 }
 
+// Lets ptxas keep a value that is the same throughout the warp in a uniform register.
+DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+// The same value, whose origin ptxas cannot see, so that it keeps it and does not compute it again.
+DEVICE int hidden(int value) { return __shfl_sync(~0u, value, threadIdx.x % 32); }
+
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 DEVICE Pointer shared_pointer(u32 address) { return static_cast<u8*>(__cvta_shared_to_generic(address)); }
 
