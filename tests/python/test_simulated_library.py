@@ -54,6 +54,15 @@ def test_the_fp8_fold_and_its_fallback(sim, rng, monkeypatch, plan, wide_rows, m
     assert_close(sim.gemm(a, b), oracle.gemm(a, b))
 
 
+@pytest.mark.parametrize("wide_rows", [[], [3]], ids=["narrow", "wide"])
+def test_packed_weights_with_no_memory_to_pad_the_rows(sim, rng, monkeypatch, wide_rows):
+    """Both programs of the kernel then clear their tiles' missing rows, in the same shared memory."""
+    monkeypatch.setenv("MICROTILE_FP8", "packed")
+    a, b = wide_pair(rng, wide_rows, [], m=66, n=8, k=32768)
+    assert mt.explain(mt.gemm, sim.put(a), sim.put(b)).scratch_bytes < (128 + 2 * 66) * 32768
+    assert_close(sim.gemm(a, b), oracle.gemm(a, b))
+
+
 def test_the_epilogue(sim, rng):
     a, b = operands.random(rng, BF16, (70, 128)), operands.random(rng, "nvfp4", (96, 128))
     bias = operands.random(rng, F32, (96,))

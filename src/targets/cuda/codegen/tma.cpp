@@ -239,6 +239,7 @@ bool streams_narrow_weights(const Emitter& emitter, const Channel& channel) {
 
 void emit_missing_rows(Emitter& emitter) {
   Source& out = emitter.out;
+  std::vector<std::pair<int, int>> cleared;
   for_each_load(emitter.kernel, [&](const Copy& copy) {
     if (!is_trimmed(emitter, copy)) return;
     const SharedLayout& layout = emitter.shared_layout(copy.dst.buffer);
@@ -247,6 +248,13 @@ void emit_missing_rows(Emitter& emitter) {
     const Expr rows = copy.src.buffer.shape(-2);
     // A swizzle moves bytes only within their row of a slab.
     out.open(fmt::format("if ({})", out.text(rows < layout.rows)));
+    // Tiles under opposite conditions share memory, in which other threads may be clearing the same bytes.
+    const int end = layout.offset + stages * layout.stage_bytes;
+    const auto overlaps = [&](const auto& other) {
+      return other.first < end && layout.offset < other.second;
+    };
+    if (std::any_of(cleared.begin(), cleared.end(), overlaps)) out.line("__syncthreads();");
+    cleared.emplace_back(layout.offset, end);
     out.open(fmt::format("ROLLED for (int n = {} + threadIdx.x * {}; n < {}; n += {})",
                          out.text(rows * layout.slab_bytes), kTmaAlignment, layout.rows * layout.slab_bytes,
                          emitter.report.threads * kTmaAlignment));
