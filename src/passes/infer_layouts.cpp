@@ -128,17 +128,17 @@ std::optional<std::vector<Digit>> reordered(const std::vector<Digit>& digits, co
 /// The same points for each thread, taken along the last axis first and in runs as long as they can be.
 RegisterLayout in_reading_order(RegisterLayout layout) {
   int registers = 1;
-  for (auto axis = layout.axes.rbegin(); axis != layout.axes.rend(); ++axis) {
-    for (Digit digit : std::exchange(*axis, {})) {
+  std::for_each(layout.axes.rbegin(), layout.axes.rend(), [&](std::vector<Digit>& axis) {
+    for (Digit digit : std::exchange(axis, {})) {
       if (digit.kind == Digit::Kind::reg) digit.stride = std::exchange(registers, registers * digit.extent);
-      Digit* last = axis->empty() ? nullptr : &axis->back();
+      Digit* last = axis.empty() ? nullptr : &axis.back();
       if (last != nullptr && last->kind == digit.kind && last->stride * last->extent == digit.stride) {
         last->extent *= digit.extent;
       } else {
-        axis->push_back(digit);
+        axis.push_back(digit);
       }
     }
-  }
+  });
   return layout;
 }
 
